@@ -1,0 +1,144 @@
+"""Dense matrix basics, subtraction-free where the matrix belongs to a Markov chain."""
+
+import math
+
+import numpy as np
+
+from sojourn.numerics.arith import Arith, Matrix, SingularError, Vector
+
+
+def kron(a: Matrix, b: Matrix) -> Matrix:
+    """The Kronecker product of two matrices or of two vectors, at a fraction of `np.kron`'s overhead."""
+    if a.ndim == 1:
+        return (a[:, None] * b).reshape(-1)
+    return (a[:, None, :, None] * b[None, :, None, :]).reshape(len(a) * len(b), a.shape[1] * b.shape[1])
+
+
+def kron_sum(a: Matrix, b: Matrix, arith: Arith) -> Matrix:
+    """a ⊗ I + I ⊗ b."""
+    return kron(a, arith.eye(len(b))) + kron(arith.eye(len(a)), b)
+
+
+def norm(a: Matrix) -> float:
+    """The largest absolute row sum of a matrix, or the largest absolute entry of a vector."""
+    return float((abs(a).sum(axis=1) if a.ndim == 2 else abs(a)).max(initial=0))
+
+
+def off_diagonal(a: Matrix) -> Matrix:
+    """A copy with zeros on the diagonal."""
+    rest = a.copy()
+    rest.flat[:: len(a) + 1] *= 0
+    return rest
+
+
+def with_diagonal(rates: Matrix, exits: Vector | int = 0) -> Matrix:
+    """`rates` with its diagonal rebuilt so that each row sums to minus `exits`."""
+    generator = off_diagonal(rates)
+    generator.flat[:: len(rates) + 1] = -(generator.sum(axis=1) + exits)
+    return generator
+
+
+def is_markovian(generator: Matrix) -> bool:
+    """Whether no entry off the diagonal is negative."""
+    return bool(off_diagonal(generator).min(initial=0) >= 0)
+
+
+def occupancy(rates: Matrix, exits: Vector, arith: Arith) -> Matrix:
+    """(-T)⁻¹ for the transient chain T with these rates between states and out; every entry keeps its digits.
+
+    The diagonal of `rates` is not read, so a matrix of probabilities P gives (I - P)⁻¹. A plain inverse is kept
+    when it sends the chain out with probability 1 to rounding. Otherwise the states are split, and the second half
+    gets its pivots from sums, as in the elimination of Grassmann, Taksar and Heyman.
+    """
+    order = len(rates)
+    if order == 1:
+        if exits[0] == 0:
+            raise SingularError
+        return (arith.one / exits)[:, None]
+    try:
+        # The transpose is dominant by columns, so elimination does not pivot and subtracts on the diagonal alone.
+        times = arith.inv(-with_diagonal(rates, exits).T).T
+        if abs(times @ exits - 1).max(initial=0) <= (16 + order) * arith.eps and times.min(initial=0) >= 0:
+            return times
+    except SingularError:
+        pass  # the pivots cancelled; the split below finds out whether the chain can really get stuck
+    half = order // 2
+    across, back = rates[:half, half:], rates[half:, :half]
+    first = occupancy(rates[:half, :half], exits[:half] + across.sum(axis=1), arith)
+    enter, stay = first @ across, back @ first
+    second = occupancy(rates[half:, half:] + back @ enter, exits[half:] + stay @ exits[:half], arith)
+    times = arith.zeros((order, order))
+    times[half:, half:], times[half:, :half], times[:half, half:] = second, second @ stay, enter @ second
+    times[:half, :half] = first + enter @ times[half:, :half]
+    return times
+
+
+def stationary(generator: Matrix, arith: Arith) -> Vector:
+    """The stationary vector of a generator or a stochastic matrix with one closed class. The diagonal is not read.
+
+    Tiny probabilities keep their digits, unless negative entries show that this is no Markov chain (ME, RAP).
+    """
+    order = len(generator)
+    vector = arith.ones(order)
+    if order == 1:
+        return vector
+    if not is_markovian(generator):
+        balance = with_diagonal(generator)
+        balance = balance / abs(balance).max()
+        balance[:, 0] = vector
+        return arith.solve_left(arith.eye(order)[0], balance)
+    anchor = recurrent_state(generator)
+    rest = np.arange(order) != anchor
+    others = generator[rest]
+    vector[rest] = generator[anchor, rest] @ occupancy(others[:, rest], others[:, anchor], arith)
+    return vector / vector.sum()
+
+
+def reachable(links: Matrix, start: Vector) -> Vector:
+    """The mask of states that the boolean matrix `links` leads to from the mask `start`, itself included."""
+    seen = frontier = start
+    while not seen.all() and (frontier := links[frontier].any(axis=0) & ~seen).any():
+        seen = seen | frontier
+    return seen
+
+
+def recurrent_state(generator: Matrix) -> int:
+    """A state in a closed class of the chain: the first one, if it is."""
+    links, states, state = generator > 0, np.arange(len(generator)), 0
+    while not (returns := reachable(links.T, states == state)).all():
+        escapes = reachable(links, states == state) & ~returns
+        if not escapes.any():
+            break
+        state = int(escapes.argmax())
+    return state
+
+
+def taylor_terms(size: float, eps: float) -> int:
+    """How many terms of the exponential series reach `eps` for an argument of this size."""
+    count, term = 1, 1.0
+    while term > eps:
+        term *= size / count
+        count += 1
+    return count
+
+
+def expm(a: Matrix, arith: Arith) -> Matrix:
+    """The matrix exponential: a Taylor polynomial in the order of Paterson and Stockmeyer, then squaring."""
+    if arith.rational:
+        arith.exp(arith.one)  # refuses
+    size = norm(a)
+    squarings = max(0, math.frexp(size)[1] + 1) if size > 0.5 else 0
+    small = a / arith.number(2**squarings)
+    terms = taylor_terms(min(size, 0.5), arith.eps)
+    width = max(2, math.isqrt(terms))
+    powers = [arith.eye(len(a)), small]
+    while len(powers) <= width:
+        powers.append(powers[-1] @ small)
+    weights = arith.array([arith.one / math.factorial(k) for k in range(-(-terms // width) * width)])
+    pieces = (weights.reshape(-1, width) @ np.array(powers[:width]).reshape(width, -1)).reshape(-1, *a.shape)
+    total = pieces[-1]
+    for piece in pieces[-2::-1]:
+        total = total @ powers[width] + piece
+    for _ in range(squarings):
+        total = total @ total
+    return total

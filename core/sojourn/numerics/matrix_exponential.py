@@ -1,0 +1,176 @@
+"""Phase-type and matrix-exponential times."""
+
+import math
+
+import numpy as np
+
+from sojourn.errors import AccuracyError
+from sojourn.numerics.arith import Arith, Matrix, Number, Vector
+from sojourn.numerics.distributions import Time
+from sojourn.numerics.lazy import lazy
+from sojourn.numerics.linalg import expm, is_markovian, norm, occupancy, taylor_terms
+from sojourn.numerics.powers import Ladder
+from sojourn.numerics.quantiles import precision
+
+
+class MatrixExponentialTime(Time):
+    """P(X > x) = initial · exp(generator x) · closing, with the rest of the probability at 0.
+
+    `closing` defaults to ones. Pass `exits` = -generator · closing and `at_zero` = 1 - initial · closing where
+    they are known without subtraction. A Markov chain given with its exits keeps its digits however stiff it is;
+    any other form raises `AccuracyError` at points so far out that rounding would exceed 100 `tol`.
+    """
+
+    def __init__(
+        self,
+        initial: Vector,
+        generator: Matrix,
+        arith: Arith,
+        *,
+        exits: Vector | None = None,
+        closing: Vector | None = None,
+        at_zero: Number | None = None,
+        tol: float | None = None,
+    ) -> None:
+        self.initial, self.generator, self.arith = initial, generator, arith
+        self.closing = arith.ones(len(initial)) if closing is None else closing
+        self._exits_given = exits is not None
+        self.exits = -(generator @ self.closing) if exits is None else exits
+        self.at_zero = 1 - initial @ self.closing if at_zero is None else at_zero
+        self.tol = arith.tol if tol is None else tol
+        self._weighted = [initial]
+
+    @lazy
+    def _is_chain(self) -> bool:
+        return bool(self._exits_given and self.exits.min() >= 0 < self.closing.min() and is_markovian(self.generator))
+
+    @lazy
+    def _occupancy(self) -> Matrix:
+        if not self._is_chain:
+            return self.arith.inv(-self.generator)
+        return self.closing[:, None] * occupancy(self.generator * self.closing, self.exits, self.arith)
+
+    def moment(self, order: int) -> Number:
+        while len(self._weighted) <= order:
+            self._weighted.append(len(self._weighted) * (self._weighted[-1] @ self._occupancy))
+        return self._weighted[order] @ self.closing
+
+    # The absorbing state is carried as a last phase, so that the cdf is a sum too.
+    # A point is a whole number of steps, taken by the ladder, and a fraction, taken by a Taylor polynomial.
+
+    @lazy
+    def _step(self) -> Number:
+        exponent = math.frexp(norm(self.generator))[1] + 1
+        return self.arith.one / 2**exponent if exponent > 0 else self.arith.one * 2**-exponent
+
+    @lazy
+    def _one_step(self) -> Matrix:
+        order = len(self.initial)
+        absorbing = self.arith.zeros((order + 1, order + 1))
+        absorbing[:order, :order], absorbing[:order, order] = self.generator, self.exits
+        return absorbing * self._step
+
+    @lazy
+    def _start(self) -> Vector:
+        return np.append(self.initial, self.at_zero)
+
+    @lazy
+    def _ladder(self) -> Ladder:
+        kept = np.append(self.closing, self.arith.one)
+
+        def conserve(square: Matrix) -> Matrix:
+            return square * (kept / (square @ kept))[:, None]
+
+        return Ladder(expm(self._one_step, self.arith), conserve if self._is_chain else None)
+
+    @lazy
+    def _series(self) -> Matrix:
+        """By readout (sf, cdf, pdf), the columns that turn a row into Taylor coefficients over one step."""
+        columns = self.arith.zeros((len(self._start), 3))
+        columns[:-1, 0], columns[-1, 1], columns[:-1, 2] = self.closing, self.arith.one, self.exits
+        terms = [columns]
+        for k in range(1, taylor_terms(0.5, self.arith.eps)):
+            terms.append(self._one_step @ terms[-1] / k)
+        return np.ascontiguousarray(np.array(terms).T)
+
+    def _check_reach(self, steps: Number) -> None:
+        if not self._is_chain and steps * self.arith.eps > 100 * self.tol:
+            raise AccuracyError("rounding spoils this distribution so far out; try arith='real:30'")
+
+    def _read(self, x: Vector, readout: int) -> Vector:
+        if self.arith.rational and not x.any():
+            return np.full(len(x), (self.initial @ self.closing, self.at_zero, self.initial @ self.exits)[readout])
+        ladder = self._ladder
+        with np.errstate(over="ignore"):
+            steps = np.minimum(x / self._step, 1e300)  # every tail has underflowed long before
+        farthest = steps.max()
+        whole = steps.astype(np.int64) if self.arith.native and farthest < 2**62 else np.frompyfunc(_floor, 1, 1)(steps)
+        rows = ladder.rows(self._start, whole)
+        if not self._is_chain:
+            self._check_reach(steps[abs(rows[:, :-1]).max(axis=1) > 0].max(initial=0))
+        coefficients = rows @ self._series[readout]
+        return (coefficients * _powers(steps - whole.astype(steps.dtype), coefficients.shape[1])).sum(axis=1)
+
+    def sf(self, x: Vector) -> Vector:
+        return self._read(x, 0)
+
+    def cdf(self, x: Vector) -> Vector:
+        return self._read(x, 1)
+
+    def pdf(self, x: Vector) -> Vector:
+        return self._read(x, 2)
+
+    def quantile(self, below: Vector, above: Vector) -> Vector:
+        found = self.arith.zeros(len(below))
+        positive = np.where(below < above, below > self.at_zero, above < self.initial @ self.closing)
+        left = below < 1e-3
+        for side, goal, readout, sign in ((positive & left, below, 1, -1), (positive & ~left, above, 0, 1)):
+            if side.any():
+                found[side] = self._crossing(sign * self._series[readout], sign * goal[side])
+        return found
+
+    def _crossing(self, series: Matrix, goal: Vector) -> Vector:
+        """Where a falling readout meets each goal: down the ladder to the step, then Newton's method inside it."""
+        ladder, value, lowest = self._ladder, series[:, 0], goal.min()
+        height = 0
+        while self._start @ ladder[height] @ value > lowest:
+            height += 1
+            self._check_reach(2 ** (height - 1))
+        shared = min(height, len(goal).bit_length() - 1)
+        height -= shared
+        table = ladder.table(self._start, height, shared)
+        index = np.maximum(np.searchsorted(-(table @ value), -goal) - 1, 0)
+        rows, steps = table[index], self.arith.array(index)
+        for bit in range(height - 1, -1, -1):
+            moved = rows @ ladder[bit]
+            short = moved @ value > goal
+            rows, steps = np.where(short[:, None], moved, rows), 2 * steps + short
+        coefficients = rows @ series
+        coefficients[:, 0] -= goal
+        return (steps + self._root(coefficients, steps)) * self._step
+
+    def _root(self, coefficients: Matrix, steps: Vector) -> Vector:
+        """The zero in [0, 1] of each falling polynomial."""
+        count, terms = coefficients.shape
+        slopes = coefficients[:, 1:] * np.arange(1, terms)
+        low, high = self.arith.zeros(count), self.arith.ones(count)
+        x, width = high / 2, precision(self.arith)
+        for _ in range(2000):
+            powers = _powers(x, terms)
+            value, slope = (coefficients * powers).sum(axis=1), (slopes * powers[:, :-1]).sum(axis=1)
+            low, high = np.where(value > 0, x, low), np.where(value > 0, high, x)
+            newton = x - value / np.minimum(slope, -1e-300)
+            previous, x = x, np.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
+            if (abs(x - previous) <= width * (steps + x)).all():
+                return x
+        raise AccuracyError("the search for a quantile did not settle")
+
+
+def _floor(value: Number) -> int:
+    return int(math.floor(value))  # noqa: RUF046  (gmpy2 floors to its own integer type)
+
+
+def _powers(x: Vector, count: int) -> Matrix:
+    powers = np.empty((len(x), count), dtype=x.dtype)
+    powers[:, 0], powers[:, 1:] = 1, x[:, None]
+    return np.multiply.accumulate(powers, axis=1, out=powers)

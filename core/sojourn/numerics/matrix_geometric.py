@@ -1,0 +1,85 @@
+"""Counts with a matrix-geometric tail."""
+
+from math import comb
+
+import numpy as np
+
+from sojourn.numerics.arith import Arith, Matrix, Number, Vector
+from sojourn.numerics.distributions import Count, tail_sums
+from sojourn.numerics.lazy import lazy
+from sojourn.numerics.powers import Ladder
+
+
+class MatrixGeometricCount(Count):
+    """P(X = n) is head[n] for n < len(head), and P(X = len(head) + k) = first · rateᵏ · closing.
+
+    `closing` defaults to ones. Pass `total` = (I - rate)⁻¹ where it is known more accurately than by subtraction.
+    """
+
+    def __init__(
+        self,
+        head: Vector,
+        first: Vector,
+        rate: Matrix,
+        arith: Arith,
+        *,
+        closing: Vector | None = None,
+        total: Matrix | None = None,
+    ) -> None:
+        self.head, self.first, self.rate, self.arith = head, first, rate, arith
+        self.closing = arith.ones(len(first)) if closing is None else closing
+        self._given_total = total
+        self._ladder = Ladder(rate)
+        self._columns: list[Vector] = []
+
+    @lazy
+    def total(self) -> Matrix:
+        given = self._given_total
+        return self.arith.inv(self.arith.eye(len(self.rate)) - self.rate) if given is None else given
+
+    def excess(self, threshold: int) -> "MatrixGeometricCount":
+        """max(X - threshold, 0): the jobs waiting behind `threshold` servers."""
+        skipped = max(threshold + 1 - len(self.head), 0)
+        first = self._ladder.rows(self.first, np.array([skipped]))[0]
+        head = np.concatenate([self.cdf(np.array([threshold])), self.head[threshold + 1 :]])
+        return MatrixGeometricCount(head, first, self.rate, self.arith, closing=self.closing, total=self.total)
+
+    def _power_sum(self, order: int) -> Vector:
+        """Σ k^order rateᵏ closing, from the expansion of (k + 1)^order."""
+        columns = self._columns
+        while (known := len(columns)) <= order:
+            lower = sum(comb(known, j) * column for j, column in enumerate(columns))
+            columns.append(self.total @ (self.rate @ lower if known else self.closing))
+        return columns[order]
+
+    def _about(self, centre: Number, order: int) -> Number:
+        offset = len(self.head) - centre
+        tail = sum(comb(order, j) * offset ** (order - j) * (self.first @ self._power_sum(j)) for j in range(order + 1))
+        return self.head @ (self.arith.array(np.arange(len(self.head))) - centre) ** order + tail
+
+    def moment(self, order: int) -> Number:
+        return self._about(self.arith.zero, order)
+
+    def variance(self) -> Number:
+        return self._about(self.moment(1), 2)
+
+    def _read(self, head: Vector, n: Vector, column: Vector) -> Vector:
+        values = self.arith.zeros(len(n))
+        inside = n < len(head)
+        values[inside] = head[n[inside]]
+        if not inside.all():
+            values[~inside] = self._ladder.rows(self.first, n[~inside] - len(head)) @ column
+        return values
+
+    def pmf(self, n: Vector) -> Vector:
+        return self._read(self.head, n, self.closing)
+
+    def sf(self, x: Vector) -> Vector:
+        beyond = self._power_sum(0)
+        return self._read(tail_sums(np.append(self.head, self.first @ beyond))[1:], x, self.rate @ beyond)
+
+    def cdf(self, x: Vector) -> Vector:
+        values = 1 - self.sf(x)
+        inside = x < len(self.head)
+        values[inside] = np.cumsum(self.head)[x[inside]]
+        return values
