@@ -1,0 +1,1 @@
+"""Fitting, sizing, sweeps and reports: clients of `solve`, like any user's code."""

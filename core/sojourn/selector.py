@@ -1,0 +1,172 @@
+"""`solve` and `methods`: one ranking serves both, so they cannot disagree."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from sojourn.errors import AccuracyError, ModelError, NoMethodError, UnstableError, unknown
+from sojourn.hooks import Options, Verdict
+from sojourn.keywords import check_fits, checked_options
+from sojourn.model import Feature, Model, values
+from sojourn.numerics.arith import MAX_DIGITS, Arith, arithmetic
+from sojourn.ranking import Candidate, ranked
+from sojourn.result import Distribution, Result, Solution
+from sojourn.result.attempts import Attempt, Attempts
+from sojourn.result.tables import Verdicts
+
+_AFFORDABLE_COST = 0.02  # in double; about half a minute at worst in software numbers
+_FINEST_DOUBLE_TOL = 1e-13
+
+
+def solve(model: Model, **keywords: Any) -> Result:
+    """Solves a model by the best method that applies.
+
+    Args:
+        model: A `Queue`, `Network`, `ForkJoin` or `Chain`.
+
+    Keyword Args:
+        method (str): Use this method, and no other.
+        arith (str): `"double"` (default), `"real:<digits>"` or `"exact"`.
+        tol (float): The relative error allowed in numbers and moments; a distribution's values get 100 times as much.
+        times (list): Solve for these times after the start, and not for the steady state.
+        initial_jobs (int): The jobs present at the start.
+        seed (int): For a simulation; 0 by default.
+        settings (dict): The method's own knobs.
+
+    Raises:
+        ModelError: A keyword is malformed.
+        UnstableError: No steady state exists.
+        NoMethodError: No method applies, or the one asked for does not.
+        AccuracyError: No method can vouch for `tol`.
+    """
+    return _solve(model, checked_options(model, keywords))
+
+
+def methods(model: Model, **keywords: Any) -> Verdicts:
+    """Every method's verdict on a model, best first. It takes the keywords of `solve`, and solves nothing."""
+    options = checked_options(model, keywords)
+    verdicts = [candidate.verdict for candidate in _asked_for(ranked(model, options), options)]
+    try:
+        _check_stable(model, options)
+    except UnstableError as error:
+        verdicts = [Verdict.refuse(v.method, str(error)) if v.applicable else v for v in verdicts]
+    return Verdicts(verdicts)
+
+
+def busy_period(model: Model, **keywords: Any) -> Distribution:
+    """The time from an arrival at the empty queue until it is empty again. It takes the keywords of `solve`."""
+    return _passage(model, "busy_period", 0, keywords)
+
+
+def time_to_reach(model: Model, jobs: int, *, initial_jobs: int = 0, **keywords: Any) -> Distribution:
+    """The time until at least `jobs` are present, or at most that many if the queue starts with more.
+
+    The queue may be overloaded. It takes the keywords of `solve`.
+    """
+    target, start = values.inside("jobs", values.whole, jobs), values.inside("initial_jobs", values.whole, initial_jobs)
+    check_fits(model, target, "jobs")
+    check_fits(model, start, "initial_jobs")
+    return _passage(model, target, start, keywords)
+
+
+def _passage(model: Model, passage: Any, start: int, keywords: dict[str, Any]) -> Distribution:
+    options = checked_options(model, keywords)
+    if options.times is not None:
+        raise ModelError("a first-passage time takes no times; read its cdf instead", "times")
+    options = options._replace(passage=passage, initial_jobs=start, features=frozenset({Feature.PASSAGE}))
+    return _solve(model, options)._distribution("passage_time")
+
+
+def _check_stable(model: Model, options: Options) -> None:
+    climbs = isinstance(options.passage, int) and options.passage >= options.initial_jobs
+    if options.times is None and not climbs:
+        model.check_stable()
+
+
+def _asked_for(candidates: list[Candidate], options: Options) -> list[Candidate]:
+    """The method that was named, or all of them; and no setting that the best does not know."""
+    if options.method is not None:
+        candidates = [candidate for candidate in candidates if candidate.verdict.method == options.method]
+    for name in options.settings:
+        if candidates and (best := candidates[0].verdict).applicable and name not in best.settings:
+            raise unknown(f"setting of method {best.method!r}:", name, sorted(best.settings), "settings")
+    return candidates
+
+
+def _solve(model: Model, options: Options) -> Result:
+    everyone = ranked(model, options)
+    candidates = _asked_for(everyone, options)
+    _check_stable(model, options)
+    if not candidates or not (candidates[0].verdict.applicable if options.method else candidates[0].is_chosen_freely):
+        raise _no_method(everyone, options)
+    best = candidates[0]
+    rounding = max(10.0 ** -(options.arith.digits + 1), options.arith.eps) if options.arith.eps else 0.0
+    if best.solves_form_exactly and options.tol < rounding:
+        raise AccuracyError(
+            f"arith {options.arith.name!r} cannot hold a result to tol = {options.tol:g}; ask for more digits"
+        )
+
+    def giving(metric: str) -> list[str]:
+        verdicts = (candidate.verdict for candidate in everyone)
+        return [v.method for v in verdicts if v.applicable and metric not in v.lacks and metric not in v.means_only]
+
+    attempts = Attempts(_attempts(candidates, options), giving, exact=best.verdict.exact)
+    winner, solution = attempts.first("", lambda attempt: (attempt, attempt.solution()))
+    result = Result(
+        partial(_solve, model, options),
+        options.arith,
+        model=model,
+        method=winner.method,
+        exact=best.verdict.exact,
+        error=max(math.hypot(solution.error, best.fit.error if best.fit else 0), rounding),
+        notes=(*(best.fit.notes if best.fit else ()), *solution.notes),
+        times=options.times,
+    )
+    result.__dict__["_solved"] = attempts, winner
+    return result
+
+
+def _attempts(candidates: list[Candidate], options: Options) -> Iterator[Attempt]:
+    """The best method and, if it is exact, the other exact ones: never an approximation."""
+    best = candidates[0]
+    yield _attempt(best, options, options.arith)
+    for other in candidates[1:] if best.solves_form_exactly else ():
+        if other.is_chosen_freely and other.solves_form_exactly and other.fit is best.fit:
+            known = {name: value for name, value in options.settings.items() if name in other.verdict.settings}
+            yield _attempt(other, options._replace(settings=known), options.arith)
+
+
+def _attempt(candidate: Candidate, asked: Options, arith: Arith) -> Attempt:
+    verdict, model = candidate.verdict, candidate.model
+    options = asked._replace(method=verdict.method, arith=arith)
+
+    def run() -> Solution:
+        if candidate.solves_form_exactly and arith.native and options.tol < _FINEST_DOUBLE_TOL:
+            raise AccuracyError(f"double precision cannot reach tol = {options.tol:g}; try arith='real:20'")
+        solution = candidate.plugin.solve(model, options)
+        if candidate.solves_form_exactly and not solution.error <= options.tol:
+            advice = f"loosen tol or try arith='real:{arith.digits + 14}'"
+            raise AccuracyError(f"the error may be {solution.error:.1e}, above tol = {options.tol:g}; {advice}")
+        return solution
+
+    def finer() -> Attempt | None:
+        digits = 20 if arith.native else arith.digits + 40
+        is_worth = candidate.solves_form_exactly and verdict.cost <= _AFFORDABLE_COST and not arith.rational
+        if not is_worth or digits > min(asked.arith.digits + 50, MAX_DIGITS):
+            return None
+        raised = arithmetic(f"real:{digits}")
+        verdicts = candidate.plugin.verdicts(model, options._replace(arith=raised))
+        works = any(v.method == verdict.method and v.applicable and v.exact for v in verdicts)
+        return _attempt(candidate, asked, raised) if works else None
+
+    return Attempt(verdict.method, model, arith, verdict.lacks, run, finer)
+
+
+def _no_method(everyone: list[Candidate], options: Options) -> NoMethodError:
+    reasons = {c.verdict.method: c.verdict.reason for c in everyone if not c.verdict.applicable}
+    usable = [c.verdict.method for c in everyone if c.verdict.applicable]
+    offer = f"; ask by name for {' or '.join(f'method={name!r}' for name in usable)}" if usable else ""
+    if options.method is None:
+        return NoMethodError(f"no method applies to this model by default{offer}", reasons)
+    return NoMethodError(f"method {options.method!r} does not apply: {reasons[options.method]}{offer}", reasons)
