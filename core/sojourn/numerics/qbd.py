@@ -1,0 +1,260 @@
+"""Quasi-birth-and-death chains: G, R and the stationary levels, by cyclic reduction.
+
+The blocks `down`, `local` and `up` hold rates or probabilities. Every row of a chain sums to 0 (or 1), so the
+diagonal of `local` is rebuilt and never read, and one routine serves continuous and discrete time.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from sojourn.errors import AccuracyError
+from sojourn.numerics.arith import Arith, Matrix, Number, SingularError, Vector
+from sojourn.numerics.lazy import lazy
+from sojourn.numerics.linalg import (
+    is_markovian,
+    norm,
+    occupancy,
+    reachable,
+    recurrent_state,
+    stationary,
+    with_diagonal,
+)
+from sojourn.numerics.matrix_geometric import MatrixGeometricCount
+
+_SPARE_DOUBLINGS = 80
+
+
+class Descent:
+    """The minimal G with down + local G + up G² = 0, and what follows from it.
+
+    `visits` is (-local - up G)⁻¹: the time (or steps) spent in a level before the first fall below it.
+    `error` bounds the relative error of `visits`, `g` and `r`: entry by entry for a Markov chain, else in norm.
+    `drift` is the mean rise per time unit, or None for a killed chain.
+    """
+
+    def __init__(
+        self,
+        blocks: tuple[Matrix, Matrix, Matrix],
+        visits: Matrix,
+        arith: Arith,
+        *,
+        iterations: int,
+        error: float,
+        drift: Number | None,
+    ) -> None:
+        self.down, self.local, self.up = blocks
+        self.visits, self.arith = visits, arith
+        self.iterations, self.error, self.drift = iterations, error, drift
+
+    @lazy
+    def g(self) -> Matrix:
+        """The phase at the first fall by one level."""
+        return self.visits @ self.down
+
+    @lazy
+    def r(self) -> Matrix:
+        """The minimal R with up + R local + R² down = 0."""
+        return self.up @ self.visits
+
+    @lazy
+    def residual(self) -> float:
+        """What G leaves of its equation, relative to `local`."""
+        return _size(self.down + (self.local + self.up @ self.g) @ self.g) / _size(self.local)
+
+
+def _size(a: Matrix) -> float:
+    """The largest absolute row sum, over a stack of matrices too."""
+    return float(abs(a).sum(axis=-1).max(initial=0))
+
+
+def closed_classes(generator: Matrix) -> list[Vector]:
+    """A mask for each closed class of a Markov chain."""
+    links, left, classes = generator > 0, np.ones(len(generator), dtype=bool), []
+    while left.any():
+        states = np.flatnonzero(left)
+        start = np.arange(len(left)) == states[recurrent_state(generator[np.ix_(states, states)])]
+        classes.append(reachable(links, start))
+        left &= ~reachable(links.T, start)
+    return classes
+
+
+def mean_drift(phases: Matrix, rises: Vector, arith: Arith) -> Number:
+    """The mean of `rises` under the chain `phases`; the largest mean, if it has several closed classes."""
+    try:
+        return stationary(phases, arith) @ rises
+    except SingularError:
+        if not is_markovian(phases):
+            raise
+        return max(stationary(phases[np.ix_(kept, kept)], arith) @ rises[kept] for kept in closed_classes(phases))
+
+
+def drift(down: Matrix, local: Matrix, up: Matrix, arith: Arith) -> Number:
+    """The mean rise of the level per time unit or step. The chain has a steady state if this is negative."""
+    return mean_drift(down + local + up, up.sum(axis=1) - down.sum(axis=1), arith)
+
+
+def first_descent(
+    down: Matrix, local: Matrix, up: Matrix, arith: Arith, *, killing: Vector | None = None, known_drift: Number = None
+) -> Descent:
+    """G and R of a QBD, recurrent or transient, with Markov or signed (ME, RAP) blocks, to the working precision.
+
+    `killing` holds real rates at which the chain ends in each phase. Pass `known_drift` to spare computing it.
+    A Markov chain is reduced without subtraction, so G keeps its zeros and its tiny entries their digits.
+    Signed blocks have their unit root shifted away first (He, Meini and Rhee 2001).
+    """
+    is_killed = killing is not None and bool(killing.any())
+    ending = arith.zeros(len(local)) if killing is None else killing
+    blocks = down, with_diagonal(local, down.sum(axis=1) + up.sum(axis=1) + ending), up
+    rise = None if is_killed else drift(*blocks, arith) if known_drift is None else known_drift
+    returns = rise is not None and rise <= 0
+    if down.min() >= 0 and up.min() >= 0 and ending.min() >= 0 and is_markovian(local):
+        visits, iterations = _reduce_chain(blocks, ending, returns, arith)
+        error = (4 + iterations / 2 + len(local) ** 0.5 / 2) * arith.eps
+        return Descent(blocks, visits, arith, iterations=iterations, error=error, drift=rise)
+    return _signed(blocks, rise, arith)
+
+
+def killed_descent(down: Matrix, local: Matrix, up: Matrix, arith: Arith) -> Descent:
+    """G and R for Laplace transforms, where `local` is read as it is: a generator's block minus s I, with Re s > 0.
+
+    The blocks may be complex, and any may be a stack with one matrix for each s. In discrete time pass P - I.
+    """
+    return _signed((down, local, up), None, arith)
+
+
+def _doublings(arith: Arith) -> Iterator[int]:
+    if arith.rational:
+        arith.exp(arith.one)  # refuses
+    yield from range(1, _SPARE_DOUBLINGS + 6 * arith.digits)
+    raise AccuracyError("cyclic reduction did not settle; the chain is at or too near the edge of stability")
+
+
+def _reduce_chain(
+    blocks: tuple[Matrix, Matrix, Matrix], ending: Vector, returns: bool, arith: Arith
+) -> tuple[Matrix, int]:
+    """Each pass watches every other level. `floor` is the chain's lowest level, which only gains paths from above.
+
+    Once all long falls end in one law of phases, the paths still missing end in it too. That closes the sum
+    after as few passes as a shift would need, however heavy the load.
+    """
+    down, local, up = blocks
+    order = len(local)
+    floor, floor_ending, moves = local, down.sum(axis=1) + ending, np.concatenate([down, up])
+    rising, is_killed = up.sum(axis=1), ending.any()
+    negligible = rising * arith.eps**1.5
+    leaving = floor_ending + rising
+    for iterations in _doublings(arith):
+        times = occupancy(local, leaving, arith)
+        steps = times @ np.concatenate([moves[:order], moves[order:]], axis=1)
+        falls = steps[:, :order].sum(axis=1)
+        if (rising * (1 if returns else falls.max()) <= negligible).all():
+            return occupancy(floor, floor_ending + (0 if returns else rising), arith), iterations
+        if returns and iterations > 2 and (landing := _common_row(steps[:, :order], falls, arith)) is not None:
+            return occupancy(floor + rising[:, None] * landing, floor_ending, arith), iterations
+        pairs = moves @ steps
+        floor = floor + pairs[order:, :order]
+        local = local + pairs[order:, :order] + pairs[:order, order:]
+        if is_killed:
+            ended = moves @ (times @ ending)
+            floor_ending, ending = floor_ending + ended[order:], ending + ended[:order] + ended[order:]
+        moves = np.concatenate([pairs[:order, :order], pairs[order:, order:]])
+        sums = moves.sum(axis=1)
+        rising, leaving = sums[order:], sums[:order] + sums[order:] + ending
+    raise AssertionError
+
+
+def _common_row(rows: Matrix, sums: Vector, arith: Arith) -> Vector | None:
+    """The probability vector of which every row is a multiple, entry by entry, if there is one."""
+    largest = sums.argmax()
+    if not sums[largest] > 0:
+        return None
+    law = rows[largest] / sums[largest]
+    rank_one = sums[:, None] * law
+    return law if (abs(rows - rank_one) <= (16 * arith.eps) * rank_one).all() else None
+
+
+def _signed(blocks: tuple[Matrix, Matrix, Matrix], rise: Number | None, arith: Arith) -> Descent:
+    down, local, up = blocks
+    order = local.shape[-1]
+    if rise is not None and rise <= 0:
+        # G e = e, so G - e u solves the same kind of equation, without the root 1.
+        down, local = down - down.sum(axis=1)[:, None] / order, local + up.sum(axis=1)[:, None] / order
+    elif rise is not None:
+        phase = stationary(down + local + up, arith)
+        local, up = local + phase @ down, up - phase @ up
+    floor, iterations, growth = _reduce(down, local, up, arith)
+    if rise is not None and rise > 0:
+        floor = blocks[1] + blocks[2] @ arith.solve(-floor, down)
+    visits = arith.inv(-floor)
+    conditioning = max(growth, _size(abs(visits) @ abs(blocks[1]).sum(axis=-1)[..., None]))
+    error = (4 + 2**iterations / 4) * conditioning * arith.eps
+    return Descent(blocks, visits, arith, iterations=iterations, error=error, drift=rise)
+
+
+def _reduce(down: Matrix, local: Matrix, up: Matrix, arith: Arith) -> tuple[Matrix, int, float]:
+    """local + up G, the passes that it took, and the largest growth of a block on the way."""
+    down, local, up = np.broadcast_arrays(down, local, up)
+    order, floor, growth = local.shape[-1], local, 1.0
+    for iterations in _doublings(arith):
+        steps = arith.solve(-local, np.concatenate([down, up], axis=-1))
+        fall, rise = (abs(part).sum(axis=-1).max(axis=-1) for part in (steps[..., :order], steps[..., order:]))
+        missing = float(np.max(fall * rise))
+        if not missing < 1e200:
+            raise AccuracyError("cyclic reduction broke down on these blocks")
+        growth = max(growth, missing)
+        pairs = np.concatenate([down, up], axis=-2) @ steps
+        floor = floor + pairs[..., order:, :order]
+        if missing <= arith.eps:
+            return floor, iterations, growth
+        local = local + pairs[..., order:, :order] + pairs[..., :order, order:]
+        down, up = pairs[..., :order, :order], pairs[..., order:, order:]
+    raise AssertionError
+
+
+class Levels(NamedTuple):
+    """A stationary QBD: `boundary` is level 0 by phase, and level 1 + k is `first` Rᵏ.
+
+    `total` is (I - R)⁻¹, and `error` bounds the relative error of the probabilities and the first moments.
+    """
+
+    boundary: Vector
+    first: Vector
+    r: Matrix
+    total: Matrix
+    error: float
+
+    def count(self, arith: Arith) -> MatrixGeometricCount:
+        """The law of the level."""
+        return MatrixGeometricCount(self.boundary.sum(keepdims=True), self.first, self.r, arith, total=self.total)
+
+
+def stationary_levels(descent: Descent, local: Matrix, up: Matrix, down: Matrix) -> Levels:
+    """The steady state, given the moves within level 0, from it to level 1 and back. Level 0 has phases of its own.
+
+    Level 1 has the repeating `local` and `up`. The caller has seen that the drift is negative.
+    """
+    arith, visits = descent.arith, descent.visits
+    falling = down.sum(axis=1)
+    if (abs(falling - descent.down.sum(axis=1)) > 8 * arith.eps * abs(falling)).any():
+        visits = arith.inv(-with_diagonal(descent.local + descent.up @ descent.g, falling))
+    entering = up @ visits
+    boundary = stationary(local + entering @ down, arith)
+    first = boundary @ entering
+    total = arith.inv(arith.eye(len(first)) - descent.r)
+    mass = 1 + (first @ total).sum()
+    return Levels(boundary / mass, first / mass, descent.r, total, tail_error(first, total, descent.error))
+
+
+def tail_error(first: Vector, total: Matrix, error: float) -> float:
+    """The relative error in the first moments of `first` Rᵏ that a relative `error` in R causes.
+
+    Level k has k factors R, so the error grows with the levels that carry the moments. `total` is (I - R)⁻¹.
+    """
+    sizes = abs(total)
+    weights = abs(first) @ sizes @ sizes
+    if not weights.any():
+        return error
+    weights = weights / norm(weights) @ sizes
+    return error * (2 + 2 * float((weights @ sizes).sum() / weights.sum()))
