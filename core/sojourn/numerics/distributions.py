@@ -200,9 +200,20 @@ class _Mixture(Variable):
         total = sum(weights)
         self.parts = [(weight / total, part) for weight, part in zip(weights, parts, strict=True) if weight != 0]
         self.arith = parts[0].arith
-        self.lower = min(part.lower for _, part in self.parts)
-        self.upper = max(part.upper for _, part in self.parts)
-        self.approximation = next((part.approximation for _, part in self.parts if part.approximation), "")
+
+    # These are read when asked for, so that a mean builds no part's shape.
+
+    @property
+    def lower(self) -> Number:  # type: ignore[override]
+        return min(part.lower for _, part in self.parts)
+
+    @property
+    def upper(self) -> Number:  # type: ignore[override]
+        return max(part.upper for _, part in self.parts)
+
+    @property
+    def approximation(self) -> str:  # type: ignore[override]
+        return next((part.approximation for _, part in self.parts if part.approximation), "")
 
     def _mix(self, read: Callable[..., Number]) -> Number:
         return sum(weight * read(part) for weight, part in self.parts)
