@@ -1,0 +1,198 @@
+"""A function from its Laplace transform or generating function, by a filtered Fourier series.
+
+The trapezoid rule on a vertical line gives the Fourier series of the damped function. A smooth low-pass filter
+makes it converge geometrically wherever the function is smooth, and the filter does not depend on the point. So one
+set of transform values serves a whole band of points, and doubling the terms reuses those already known.
+"""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from sojourn.numerics.arith import Arith, Matrix, Number, Vector
+
+Transform: TypeAlias = Callable[[Vector], Any]
+"""Maps a vector of complex points to the values there, or to a pair: the values and bounds on their errors."""
+
+MAX_TERMS = 2**17
+_MAX_SOFTWARE_TERMS = 2**13
+_BATCH = 4096  # points in one call of a transform, which bounds its memory
+_FIRST_LATTICE_BAND = 16
+_CHECK = 0.75  # the series is compared with one filtered at this share of its terms
+
+
+def shared(transform: Transform) -> Transform:
+    """`transform` with a memory, for inversions of several functions that ask for the same points."""
+    known: dict[tuple[Any, ...], Any] = {}
+
+    def remembered(s: Vector) -> Any:
+        key = (s[0], s[-1], len(s))
+        if key not in known:
+            known[key] = transform(s)
+        return known[key]
+
+    return remembered
+
+
+def with_errors(found: Any, arith: Arith) -> tuple[Vector, Vector]:
+    """What a `Transform` returned, as values and bounds on their errors."""
+    return found if isinstance(found, tuple) else (found, 4 * arith.eps * abs(found))
+
+
+def powers(x: Vector, count: int, arith: Arith) -> Matrix:
+    """Row k holds xᵏ, for k < count."""
+    table = np.empty((count, len(x)), dtype=x.dtype)
+    table[0], done = arith.one, 1
+    while done < count:
+        more = min(done, count - done)
+        np.multiply(table[:more], x, out=table[done : done + more])
+        x, done = x * x, done + more
+    return table
+
+
+@lru_cache(maxsize=64)
+def _filters(terms: int, arith: Arith) -> Matrix:
+    """The weights of the series, and their excess over those of a shorter series."""
+    steepness = arith.number(math.sqrt(-math.log(arith.eps) - 2))
+    erfc = np.vectorize(math.erfc) if arith.native else arith.erfc  # spares the import of scipy.special
+    index = arith.array(np.arange(terms))
+    fine, coarse = (erfc(steepness * (2 * index / length - 1)) / 2 for length in (terms, int(terms * _CHECK)))
+    return np.array([fine, fine - coarse])
+
+
+class Estimate(NamedTuple):
+    values: Vector
+    errors: Vector
+
+
+class _Band:
+    """The series on one line. `damping` is how far the line lies to the right of the function's own decay."""
+
+    def __init__(self, inverse: "Inverse", period: Number, damping: Number) -> None:
+        self.inverse, self.period, self.damping = inverse, period, damping
+        self.abscissa = damping - inverse.decay
+        if abs(self.abscissa) < damping / 16:  # transforms of tails are 0 / 0 at the origin
+            self.abscissa = damping / 16
+        self.spacing = 2 * inverse.arith.pi / period
+        self.complete = int(period) // 2 + 1 if inverse.lattice else math.inf
+        self.terms = 0
+        self._found: list[tuple[Vector, Vector]] = []
+
+    def extend(self, terms: int) -> None:
+        arith = self.inverse.arith
+        terms = int(self.complete if terms > _CHECK * self.complete else terms)
+        for first in range(self.terms, terms, _BATCH):
+            s = arith.complex(self.abscissa, self.spacing * arith.array(np.arange(first, min(first + _BATCH, terms))))
+            self._found.append(with_errors(self.inverse.transform(s), arith))
+        self.terms = terms
+        values, errors = (np.concatenate(column) * (2 / self.period) for column in zip(*self._found, strict=True))
+        values[0] /= 2
+        if terms == self.complete:
+            values[-1] /= 2
+            weights = np.array([arith.ones(terms), arith.zeros(terms)])
+        else:
+            weights = _filters(terms, arith)
+        self._width = math.isqrt(terms) + 1
+        padded = np.zeros((2, self._width**2), dtype=values.dtype)
+        padded[:, :terms] = weights * values
+        self._table = padded.reshape(-1, self._width)
+        noise = errors * weights[0]
+        self._noise = noise.max() + noise.sum() / self._width
+        # Just before the period ends, the series shows how much of the function wraps around.
+        wrapped = arith.real(self._sums(arith.array([7]) * self.period / 8)[0])
+        self._wrapped = 4 * abs(wrapped[0]) * arith.exp(-self.damping * self.period / 8)
+
+    def _sums(self, x: Vector) -> Matrix:
+        arith, width = self.inverse.arith, self._width
+        turn = arith.exp(arith.complex(0, self.spacing * x))
+        small = powers(turn, width, arith)
+        large = powers(small[-1] * turn, width, arith)
+        return ((self._table @ small).reshape(2, width, -1) * large).sum(axis=1)
+
+    def read(self, x: Vector) -> tuple[Vector, Vector, Vector, Vector]:
+        """The values, and their errors from truncation, from rounding and from wrapping around."""
+        arith = self.inverse.arith
+        sums, growth = self._sums(x), arith.exp(self.abscissa * x)
+        wrapped = self._wrapped * arith.exp(-self.inverse.decay * x)
+        # The modulus has no accidental zeros. At a corner the error falls only as 1 / terms, hence the factor.
+        return arith.real(sums[0]) * growth, 3 * abs(sums[1]) * growth, self._noise * growth, wrapped
+
+
+class Inverse:
+    """The function f on x > 0 whose Laplace transform is given, with an estimate of each value's error.
+
+    The transform is called with evenly spaced points on a vertical line, with Im s ≥ 0 and Re s > -`decay`.
+    If f(x) exp(`decay` x) stays level, far values keep their relative accuracy. It aims at a relative error of
+    30 `tol`. Each band spans a factor `span` of x and takes about 80 `span` transform values in double precision,
+    more near a kink.
+
+    With `lattice_until`, f lives on 0, 1, 2, ... and the transform is Σ f(n) exp(-sn). Up to that n the whole circle
+    is used, which is right for any sequence; beyond it f must be free of periodic parts.
+    """
+
+    def __init__(
+        self,
+        transform: Transform,
+        arith: Arith,
+        tol: float,
+        *,
+        decay: Number = 0,
+        span: int = 4,
+        max_terms: int = MAX_TERMS,
+        lattice_until: int = 0,
+    ) -> None:
+        if arith.rational:
+            arith.exp(arith.one)  # refuses
+        self.transform, self.arith, self.decay, self.span, self.lattice = transform, arith, decay, span, lattice_until
+        self.aim = 30 * tol
+        working, wanted = -math.log(arith.eps), -math.log(min(self.aim, 1e-6))
+        self._depth = max(0.62 * working, wanted + 7)
+        # A longer period needs less damping, which magnifies rounding less.
+        self._stretch = 4 * math.ceil(self._depth / max(working - wanted - 10, 2) / 4)
+        self._terms_at_top = 3.2 * self._stretch * math.sqrt(working * max(wanted + 4, working - 18)) / 4
+        self._max_terms = max_terms if arith.native else min(max_terms, max(_MAX_SOFTWARE_TERMS, 400 * arith.digits))
+        self._bands: dict[tuple[int, int], _Band] = {}
+
+    def __call__(self, x: Vector, known: Vector | None = None, floor: Number = 0) -> Estimate:
+        """f(x) + `known`, refined until it meets the aim, or the absolute error `floor`, or can get no better."""
+        values = self.arith.zeros(len(x)) if known is None else known.copy()
+        errors = self.arith.zeros(len(x))
+        sizes = np.maximum(x.astype(float), _FIRST_LATTICE_BAND if self.lattice else 1e-290)
+        heights = np.ceil(np.log2(sizes) / math.log2(self.span)).astype(int)
+        for height in set(heights.tolist()):
+            inside = heights == height
+            values[inside], errors[inside] = self._in_band(height, 1, x[inside], values[inside], floor)
+        return Estimate(values, errors)
+
+    def _band(self, height: int, strength: int, nearest: float) -> _Band:
+        top = self.arith.number(self.span) ** height
+        band = self._bands.get((height, strength))
+        if band is None:
+            period = self._stretch * top
+            band = _Band(self, period, self.arith.number(self._depth * strength) / period)
+            terms = self._terms_at_top * min(float(top) / max(nearest, 1e-290), self.span)
+            band.extend(int(band.complete) if top <= self.lattice else 32 * math.ceil(terms / 32))
+            self._bands[height, strength] = band
+        return band
+
+    def _in_band(self, height: int, strength: int, x: Vector, known: Vector, floor: Number) -> Estimate:
+        band = self._band(height, strength, float(x.min()))
+        while True:
+            values, cut, noise, wrapped = band.read(x)
+            values = values + known
+            allowed = np.maximum(self.aim * abs(values), floor)
+            is_final = band.terms >= min(band.complete, self._max_terms)
+            if is_final or not (cut > np.maximum(allowed, 8 * noise + wrapped)).any():
+                break
+            band.extend(2 * band.terms)
+        errors = cut + noise + wrapped
+        rising = (wrapped > self.aim * abs(values)) & (wrapped > noise)
+        if strength < 4 and rising.any():
+            again = self._in_band(height, 2 * strength, x[rising], known[rising], floor)
+            better = again.errors < errors[rising]
+            rising[rising] = better
+            values[rising], errors[rising] = again.values[better], again.errors[better]
+        return Estimate(values, errors)

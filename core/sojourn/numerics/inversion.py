@@ -1,0 +1,286 @@
+"""Times and counts known by their transforms, in any arithmetic.
+
+A transform takes a vector of complex points (see `bromwich.Transform`). Many points or quantiles share its values.
+Every value is checked to 100 `tol`, relatively, and raises `AccuracyError` otherwise. The one exception: left of
+the mean, a cdf or density too small to register beside 1 is only right to that absolute size.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from sojourn.errors import AccuracyError
+from sojourn.numerics.arith import Arith, Number, Vector
+from sojourn.numerics.bromwich import MAX_TERMS, Estimate, Inverse, Transform, shared, with_errors
+from sojourn.numerics.distributions import Count, Time, Unavailable, Variable
+from sojourn.numerics.lazy import lazy
+
+__all__ = ["Inverse", "InvertedCount", "InvertedTime", "Rough", "Transform", "checked", "invert", "shared"]
+
+_SMALL = 1e-2  # below this a cdf is inverted itself, since 1 - sf would lose its digits
+_UNDERFLOW = 1e-290
+
+
+def _fails(found: Estimate, tol: float, floor: Any) -> Vector:
+    return ~(found.errors <= np.maximum(100 * tol * abs(found.values), floor + _UNDERFLOW))
+
+
+def checked(found: Estimate, x: Vector, tol: float, floor: Any = 0) -> Vector:
+    """The values, if each is within 100 `tol` relatively or within `floor` absolutely."""
+    failed = _fails(found, tol, floor)
+    if failed.any():
+        at = int(failed.argmax())
+        value, error = float(found.values[at]), float(found.errors[at])
+        raise AccuracyError(
+            f"inverting the transform at {float(x[at]):.6g} gives {value:.6g} ± {error:.1e}; loosen tol or add digits"
+        )
+    return found.values
+
+
+def invert(transform: Transform, x: Vector, arith: Arith, tol: float, *, decay: Number = 0, floor: Any = 0) -> Vector:
+    """The function with this Laplace transform at the points x > 0. Keep an `Inverse` to ask more than once."""
+    return checked(Inverse(transform, arith, tol, decay=decay)(x, floor=floor), x, tol, floor)
+
+
+class Rough(Protocol):
+    """A function, zero near 0, with the same jumps and kinks as a tail. Only the difference is then inverted."""
+
+    def transform(self, s: Vector) -> Vector: ...
+    def value(self, x: Vector) -> Vector: ...
+    def slope(self, x: Vector) -> Vector: ...
+
+
+class _Inverted(Variable):
+    """What both kinds share. `_tail` and `_head` invert the sf and the cdf."""
+
+    _tail: Inverse
+    _head: Inverse
+
+    def __init__(
+        self, moment: Callable[[int], Number], arith: Arith, tol: float | None, at_zero: Number, positive: Number | None
+    ) -> None:
+        self._moment, self.arith, self.tol = moment, arith, arith.tol if tol is None else tol
+        self.at_zero, self.positive = at_zero * arith.one, arith.one - at_zero if positive is None else positive
+        self._negligible = min(self.tol, arith.tol) * 1e-7
+        self._is_searching = False
+
+    def moment(self, order: int) -> Number:
+        return self._moment(order)
+
+    def _rough_value(self, x: Vector) -> Vector:
+        return self.arith.zeros(len(x))
+
+    def _vouched(self, found: Estimate, x: Vector, floor: Any = 0) -> Vector:
+        values = found.values if self._is_searching else checked(found, x, self.tol, floor)
+        return np.maximum(values, self.arith.zero)  # what passes the check is negative only within its error
+
+    def _beyond_zero(self, x: Vector, at_zero: Callable[[], Number], read: Callable[[Vector], Vector]) -> Vector:
+        inside = x > 0
+        if inside.all():
+            return read(x)
+        values = self.arith.zeros(len(x)) + at_zero()
+        if inside.any():
+            values[inside] = read(x[inside])
+        return values
+
+    def _sf(self, x: Vector) -> Vector:
+        return np.minimum(self._vouched(self._tail(x, self._rough_value(x)), x), self.positive)
+
+    def _cdf(self, x: Vector) -> Vector:
+        rough = self._rough_value(x)
+        tail, errors = self._tail(x, rough, floor=_SMALL * self.tol)
+        found = Estimate(1 - tail, errors)
+        small = (found.values < _SMALL) | _fails(found, self.tol, 0)
+        if small.any():
+            found.values[small], found.errors[small] = self._head(x[small], -rough[small], self._negligible)
+        return np.minimum(np.maximum(self._vouched(found, x, self._negligible), self.at_zero), self.arith.one)
+
+    def sf(self, x: Vector) -> Vector:
+        return self._beyond_zero(x, lambda: self.positive, self._sf)
+
+    def cdf(self, x: Vector) -> Vector:
+        return self._beyond_zero(x, lambda: self.at_zero, self._cdf)
+
+    def _searched(self, search: Callable[[Vector, Vector], Vector], below: Vector, above: Vector) -> Vector:
+        """Quantiles. A bracket may reach farther than the inversion can vouch for, so only the answers are checked."""
+        self._is_searching = True
+        try:
+            found = search(below, above)
+        finally:
+            self._is_searching = False
+        left = below < _SMALL
+        if left.any():
+            if below.min() * 100 * self.tol < self._negligible and below.min() > self.at_zero:
+                points = found[left & (found > 0)]
+                checked(self._head(points, -self._rough_value(points)), points, self.tol)
+            self.cdf(found[left])
+        if not left.all():
+            self.sf(found[~left])
+        return found
+
+
+class InvertedTime(_Inverted, Time):
+    """A time from `tail`, the Laplace transform of P(X > x), or from `density` = E[exp(-sX); X > 0], or both.
+
+    Either gives the other by a subtraction, which costs `tail` the values near 0 and `density` the far tail where
+    there is no `decay`. `decay` is the rate at which the tail falls: the transforms are called for Re s > -decay.
+    It needs few digits, but must not be too large. `moment` gives the raw moments. `at_zero` is P(X = 0), and
+    `positive` its complement where that has digits of its own. Other `atoms` need a `rough` part.
+    `span` and `max_terms` are those of `Inverse`.
+    """
+
+    def __init__(
+        self,
+        moment: Callable[[int], Number],
+        arith: Arith,
+        *,
+        tail: Transform | None = None,
+        density: Transform | None = None,
+        at_zero: Number = 0,
+        positive: Number | None = None,
+        decay: Number = 0,
+        tol: float | None = None,
+        rough: Rough | None = None,
+        atoms: Sequence[Number] = (),
+        span: int = 4,
+        max_terms: int = MAX_TERMS,
+    ) -> None:
+        super().__init__(moment, arith, tol, at_zero, positive)
+        self._given_tail, self._given_density = tail and shared(tail), density and shared(density)
+        self._decay, self._rough, self._atoms = decay, rough, atoms
+        self._limits: dict[str, Any] = {"span": span, "max_terms": max_terms}
+
+    def _tail_transform(self, s: Vector) -> tuple[Vector, Vector]:
+        if self._given_tail:
+            return with_errors(self._given_tail(s), self.arith)
+        values, errors = self._density_transform(s)
+        return (self.positive - values) / s, (errors + self.arith.eps * self.positive) / abs(s)
+
+    def _density_transform(self, s: Vector) -> tuple[Vector, Vector]:
+        if self._given_density:
+            return with_errors(self._given_density(s), self.arith)
+        values, errors = self._tail_transform(s)
+        return self.positive - s * values, errors * abs(s)
+
+    def _head_transform(self, s: Vector) -> tuple[Vector, Vector]:
+        values, errors = self._density_transform(s)
+        return (self.at_zero + values) / s, (errors + self.arith.eps * self.at_zero) / abs(s)
+
+    def _inverse(self, transform: Transform, factor: Callable[[Vector], Any], decay: Number) -> Inverse:
+        """The inverse of `transform` plus `factor` times the rough part's."""
+
+        def smoothed(s: Vector) -> tuple[Vector, Vector]:
+            values, errors = transform(s)
+            rough = factor(s) * self._rough.transform(s) if self._rough else 0
+            return values + rough, errors + 4 * self.arith.eps * abs(rough)
+
+        return Inverse(smoothed, self.arith, self.tol, decay=decay, **self._limits)
+
+    @lazy
+    def _tail(self) -> Inverse:  # type: ignore[override]
+        return self._inverse(self._tail_transform, lambda _: -1, self._decay)
+
+    @lazy
+    def _head(self) -> Inverse:  # type: ignore[override]
+        return self._inverse(self._head_transform, lambda _: 1, 0)
+
+    @lazy
+    def _density(self) -> Inverse:
+        return self._inverse(self._density_transform, lambda s: s, self._decay)
+
+    def _rough_value(self, x: Vector) -> Vector:
+        return self._rough.value(x) if self._rough else self.arith.zeros(len(x))
+
+    def atoms(self) -> Sequence[Number]:
+        return self._atoms
+
+    def _pdf(self, x: Vector) -> Vector:
+        values, scale = self.arith.zeros(len(x)), self.scale()
+        for side, floor in ((x < scale, self._negligible / scale), (x >= scale, 0)):
+            if side.any():
+                known = -self._rough.slope(x[side]) if self._rough else None
+                values[side] = self._vouched(self._density(x[side], known, floor), x[side], floor)
+        return values
+
+    def _pdf_at_zero(self) -> Number:
+        """The limit of s times the transform, by Richardson's rule from s as large as rounding allows."""
+        arith, scale = self.arith, self.scale()
+        start = arith.eps**-2 if self._given_density else arith.eps ** (-1 / 3)
+        s = arith.array([1, 2, 4]) * arith.number(start) / scale
+        limits = s * arith.real(self._density_transform(arith.complex(s, 0))[0])
+        if self._given_density and not abs(limits[2] - limits[0]) <= self.tol * limits[0]:
+            return arith.inf if limits[2] > limits[0] else arith.zero
+        near, far = 2 * limits[1:] - limits[:-1]
+        found = Estimate(arith.array([far]), arith.array([abs(far - near)]))
+        return self._vouched(found, arith.zeros(1), self.tol / scale)[0]
+
+    def pdf(self, x: Vector) -> Vector:
+        return self._beyond_zero(x, self._pdf_at_zero, self._pdf)
+
+    def scale(self) -> Number:
+        try:
+            return super().scale() / self.positive
+        except Unavailable:
+            return 1 / self._decay if self._decay else self.arith.one
+
+    def quantile(self, below: Vector, above: Vector) -> Vector:
+        return self._searched(super().quantile, below, above)
+
+
+class InvertedCount(_Inverted, Count):
+    """A count from `generating` = E[z^N; N > 0], which is called for |z| < `radius`.
+
+    `radius` is the limit of P(n) / P(n + 1); it needs few digits, but must not be too large. Beyond `smooth_from`
+    the probabilities must be free of periodic parts, and then cost no more however large n is.
+    """
+
+    def __init__(
+        self,
+        moment: Callable[[int], Number],
+        arith: Arith,
+        *,
+        generating: Transform,
+        at_zero: Number,
+        positive: Number | None = None,
+        radius: Number = 1,
+        tol: float | None = None,
+        smooth_from: int = 4096,
+    ) -> None:
+        super().__init__(moment, arith, tol, at_zero, positive)
+        self._generating, self._radius, self._smooth_from = shared(generating), radius, smooth_from
+
+    def _inverse(self, combine: Callable[[Vector, Vector], tuple[Vector, Any]], *, falls: bool) -> Inverse:
+        """`combine` maps the generating function and z to a numerator and a denominator."""
+        arith = self.arith
+
+        def transform(s: Vector) -> tuple[Vector, Vector]:
+            z = arith.exp(-s)
+            values, errors = with_errors(self._generating(z), arith)
+            above, below = combine(values, z)
+            return above / below, (errors + arith.eps * abs(above - values)) / abs(below)
+
+        decay = arith.log(arith.number(self._radius)) if falls else 0
+        return Inverse(transform, arith, self.tol, decay=decay, lattice_until=self._smooth_from)
+
+    @lazy
+    def _tail(self) -> Inverse:  # type: ignore[override]
+        return self._inverse(lambda values, z: (values - self.positive, z - 1), falls=True)
+
+    @lazy
+    def _head(self) -> Inverse:  # type: ignore[override]
+        return self._inverse(lambda values, z: (values + self.at_zero, 1 - z), falls=False)
+
+    @lazy
+    def _mass(self) -> Inverse:
+        return self._inverse(lambda values, _: (values, 1), falls=True)
+
+    def _pmf(self, n: Vector) -> Vector:
+        floor = np.where(n < self.moment(1), self._negligible, 0)
+        return self._vouched(self._mass(n), n, floor)
+
+    def pmf(self, n: Vector) -> Vector:
+        return self._beyond_zero(n, lambda: self.at_zero, self._pmf)
+
+    def quantile(self, below: Vector, above: Vector) -> Vector:
+        return self._searched(super().quantile, below, above)
