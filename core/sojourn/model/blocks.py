@@ -1,0 +1,370 @@
+"""The level blocks of a Markovian queue whose classes share their laws.
+
+The level is the number of jobs, and a state is (arrival phase, service phase). With retrials the level is the size
+of the orbit, and a state is (jobs inside, arrival phase, service phase). The service phase of a law is the multiset
+of the phases of the jobs in service.
+"""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from sojourn.model.features import Feature
+from sojourn.model.laws import Law
+from sojourn.model.queue import Queue
+from sojourn.numerics.arith import Arith, Matrix, Vector
+from sojourn.numerics.lazy import lazy
+from sojourn.numerics.levels import add_block
+from sojourn.numerics.linalg import kron, off_diagonal, with_diagonal
+from sojourn.numerics.multiset import Servers, multiset_count
+from sojourn.numerics.streams import Phases
+
+HANDLES = frozenset(
+    {
+        Feature.NON_POISSON,
+        Feature.CORRELATED_ARRIVALS,
+        Feature.BATCH_ARRIVALS,
+        Feature.NON_EXPONENTIAL,
+        Feature.CORRELATED_SERVICE,
+        Feature.BATCH_SERVICE,
+        Feature.RUNNING_SERVICE,
+        Feature.CLASSES,
+        Feature.SERVERS,
+        Feature.SPEEDS,
+        Feature.CAPACITY,
+        Feature.SHARING,
+        Feature.DELAY,
+        Feature.PATIENCE,
+        Feature.RETRIAL,
+    }
+)
+_PROCESS = frozenset({Feature.CORRELATED_SERVICE, Feature.BATCH_SERVICE})
+_AT_ONCE = frozenset({Feature.SERVERS, Feature.SHARING, Feature.DELAY})
+
+
+def refusal(queue: Queue) -> str:
+    """Why this queue has no blocks here; empty if it has."""
+    features = queue.features
+    if extra := features - HANDLES:
+        return f"does not handle {', '.join(feature for feature in Feature if feature in extra)}"
+    if features & _PROCESS and features & _AT_ONCE:
+        return "handles a service process only on one server that takes jobs in order"
+    return ""
+
+
+def _is_law(queue: Queue) -> bool:
+    return queue.features.isdisjoint(_PROCESS)
+
+
+def service_phases(service: Any, arith: Arith) -> Phases:
+    """(α, S, s) of a law, or of a `map` of one phase, which is an exponential law."""
+    if isinstance(service, Law):
+        return service.phase_form(arith)
+    stream = service.stream(arith)
+    return Phases(arith.ones(1), stream.d0, stream.d1[0])
+
+
+def in_service(queue: Queue, jobs: int) -> int:
+    """How many of the jobs inside the station are being served."""
+    return min(jobs, queue.servers) if queue.makes_wait else jobs
+
+
+def _service_size(queue: Queue, jobs: int) -> int:
+    service = queue.services[0]
+    return multiset_count(in_service(queue, jobs), service.order) if _is_law(queue) else service.order
+
+
+def _states_below(queue: Queue, jobs: int) -> int:
+    """The states with fewer than this many jobs inside."""
+    service = queue.services[0]
+    if not jobs or not _is_law(queue):
+        return queue.arrival_order * jobs * service.order
+    growing = in_service(queue, jobs - 1)
+    level = multiset_count(growing, service.order)
+    return queue.arrival_order * (multiset_count(growing, service.order + 1) + (jobs - 1 - growing) * level)
+
+
+def level_size(queue: Queue, level: int) -> int:
+    """The states of one level, in closed form. It never falls as the level rises."""
+    return _states_below(queue, queue.room + 1) if queue.retrial else queue.arrival_order * _service_size(queue, level)
+
+
+def state_count(queue: Queue, top: int) -> int:
+    """The states of the levels 0 to `top`, in closed form."""
+    return (top + 1) * level_size(queue, 0) if queue.retrial else _states_below(queue, top + 1)
+
+
+def top_level(queue: Queue) -> int | None:
+    """The highest level; None if there is no limit."""
+    if queue.retrial:
+        return None
+    return queue.capacity if isinstance(queue.capacity, int) else None
+
+
+def max_up(queue: Queue) -> int:
+    return max(source.max_batch for source in queue.sources)
+
+
+def max_down(queue: Queue) -> int:
+    return 1 if queue.retrial else queue.services[0].max_batch
+
+
+def repeats_from(queue: Queue) -> int | None:
+    """The first level from which all rows are the same, but for a capacity; None if they never are."""
+    if queue.retrial:
+        return 1 if queue.retrial.policy == "constant" and not queue.retrial.abandon_rate else None
+    service = queue.services[0]
+    if Feature.PATIENCE in queue.features or (queue.discipline == "delay" and queue.speeds is None):
+        return None
+    if not queue.makes_wait and service.order > 1:
+        return None
+    full = queue.servers + int(_is_law(queue) and service.order > 1)
+    return max(full, service.max_batch, 0 if queue.speeds is None else len(queue.speeds))
+
+
+def queue_blocks(queue: Queue, arith: Arith) -> "Blocks":
+    """The blocks of a queue for which `refusal` is empty, stable or not. Call it with `arith` active."""
+    return OrbitBlocks(queue, arith) if queue.retrial else RoomBlocks(queue, arith)
+
+
+class Blocks:
+    """A queue's chain, level by level. Treat its matrices as read-only: levels share them.
+
+    `top`, `repeats_from`, `max_up` and `max_down` are the values of the functions with those names.
+    """
+
+    def __init__(self, queue: Queue, arith: Arith) -> None:
+        self.queue, self.arith, self.arrivals = queue, arith, queue.arrivals(arith)
+        self.top, self.repeats_from = top_level(queue), repeats_from(queue)
+        self.max_up, self.max_down = max_up(queue), max_down(queue)
+
+    def size(self, level: int) -> int:
+        return level_size(self.queue, level)
+
+    def rates(self, level: int) -> dict[int, Matrix]:
+        """The blocks out of a level by the jump in level, 0 always among them. Ignore that block's diagonal."""
+        raise NotImplementedError
+
+    def row(self, level: int) -> dict[int, Matrix]:
+        """`rates` with the diagonal of the generator."""
+        rates = self.rates(level)
+        leaving = sum(block.sum(axis=1) for jump, block in rates.items() if jump)
+        return {**rates, 0: with_diagonal(rates[0], leaving)}
+
+    def jobs(self, level: int) -> Vector:
+        """By state, the whole number of jobs present, those in orbit included."""
+        raise NotImplementedError
+
+    def queued(self, level: int) -> Vector:
+        """By state, the whole number of jobs waiting or in orbit."""
+        raise NotImplementedError
+
+    def busy(self, level: int) -> Vector:
+        """By state, the whole number of busy servers."""
+        raise NotImplementedError
+
+    def completions(self, level: int) -> Vector:
+        """By state, the jobs completed per time unit."""
+        raise NotImplementedError
+
+    def start(self, jobs: int) -> tuple[int, Vector]:
+        """The level and the law of the state with this many jobs, arrivals stationary and any service just begun."""
+        raise NotImplementedError
+
+
+class RoomBlocks(Blocks):
+    """The level is the number of jobs inside the station; any orbit is left out."""
+
+    def __init__(self, queue: Queue, arith: Arith) -> None:
+        super().__init__(queue, arith)
+        self.service = queue.services[0]
+        self.is_law = _is_law(queue)
+        if self.is_law:
+            self.servers = Servers(service_phases(self.service, arith), arith, min(queue.servers, 64))
+        patience = queue.patience_of(queue.class_names[0])
+        self.impatience = patience.job_rate(arith) if patience else 0
+        self._arrival_eye = arith.eye(self.arrivals.order)
+        self._kept: dict[tuple[Any, ...], Any] = {}
+
+    def size(self, level: int) -> int:
+        return self.arrivals.order * _service_size(self.queue, level)
+
+    def _shared(self, build: Callable[..., Any], serving: int, *key: Any) -> Any:
+        """Keeps what the levels with every server busy have in common."""
+        if not (self.queue.makes_wait and serving == self.queue.servers):
+            return build(serving, *key)
+        if (name := (build.__name__, *key)) not in self._kept:
+            self._kept[name] = build(serving, *key)
+        return self._kept[name]
+
+    def spread(self, service: Matrix) -> Matrix:
+        """A matrix over service phases as one over states."""
+        return service if self.arrivals.order == 1 else kron(self._arrival_eye, service)
+
+    def _service_eye(self, serving: int) -> Matrix:
+        return self.arith.eye(self.servers.size(serving) if self.is_law else self.service.order)
+
+    def begun(self, jobs: int, more: int) -> Matrix:
+        """The law of the service phase after `more` jobs join `jobs`."""
+        before, after = in_service(self.queue, jobs), in_service(self.queue, jobs + more)
+        if before == after or not self.is_law:
+            return self._shared(self._service_eye, before)
+        return reduce(np.matmul, map(self.servers.starts, range(before, after)))
+
+    def arriving(self, jobs: int, batch: int, admitted: int) -> Matrix:
+        """The rates of batches of this size, of which `admitted` jobs come in."""
+        return self._shared(self._arriving, in_service(self.queue, jobs), batch, admitted)
+
+    def _arriving(self, serving: int, batch: int, admitted: int) -> Matrix:
+        return kron(self.arrivals.batches[batch - 1], self.begun(serving, admitted))
+
+    def pace(self, jobs: int) -> Any:
+        """The speed of each job in service."""
+        if self.queue.speeds is None and self.queue.discipline != "ps":
+            return 1
+        return self.queue.speed(jobs, self.arith) / in_service(self.queue, jobs) if jobs else 1
+
+    def _local(self, serving: int, pace: Any) -> Matrix:
+        if self.is_law:
+            moves = self.servers.moves(serving)
+        else:
+            stream = self.service.stream(self.arith)
+            idle = stream.d0 + stream.d1 if self.queue.idle_service == "running" else stream.d0 * 0
+            moves = off_diagonal(stream.d0 if serving else idle)
+        local = self.spread(moves * pace)
+        return local if self.arrivals.order == 1 else local + kron(self.arrivals.d0, self._service_eye(serving))
+
+    def _completing(self, serving: int, waiting: int, pace: Any) -> dict[int, Matrix]:
+        if self.is_law:
+            return {-1: self.spread((self.servers.restarts if waiting else self.servers.ends)(serving) * pace)}
+        blocks: dict[int, Matrix] = {}
+        for batch, rates in enumerate(self.service.stream(self.arith).batches, 1):
+            add_block(blocks, -min(batch, 1 + waiting), self.spread(rates * pace))
+        return blocks
+
+    def completing(self, jobs: int) -> dict[int, Matrix]:
+        """The rates of completions by the jump in level."""
+        if not jobs:
+            return {}
+        serving = in_service(self.queue, jobs)
+        return self._shared(self._completing, serving, min(jobs - serving, self.service.max_batch), self.pace(jobs))
+
+    def without_arrivals(self, jobs: int) -> dict[int, Matrix]:
+        """The part of `rates` that brings no job."""
+        serving = in_service(self.queue, jobs)
+        blocks = {0: self._shared(self._local, serving, self.pace(jobs)), **self.completing(jobs)}
+        if self.impatience and jobs > serving:
+            add_block(blocks, -1, self.arith.eye(len(blocks[0])) * (self.impatience * (jobs - serving)))
+        return blocks
+
+    def rates(self, level: int) -> dict[int, Matrix]:
+        blocks = self.without_arrivals(level)
+        for batch in range(1, self.max_up + 1):
+            admitted = batch if self.top is None else min(batch, self.top - level)
+            add_block(blocks, admitted, self.arriving(level, batch, admitted))
+        return blocks
+
+    def jobs(self, level: int) -> Vector:
+        return np.full(self.size(level), level)
+
+    def queued(self, level: int) -> Vector:
+        return np.full(self.size(level), level - in_service(self.queue, level))
+
+    def busy(self, level: int) -> Vector:
+        return np.full(self.size(level), self.queue.busy(level))
+
+    def completions(self, level: int) -> Vector:
+        counted = (-jump * block.sum(axis=1) for jump, block in self.completing(level).items())
+        return sum(counted, start=self.arith.zeros(self.size(level)))
+
+    def start(self, jobs: int) -> tuple[int, Vector]:
+        if self.is_law:
+            phase = reduce(np.matmul, map(self.servers.starts, range(in_service(self.queue, jobs))), self.arith.ones(1))
+        else:
+            stream = self.service.stream(self.arith)
+            phase = stream.phase @ stream.d1
+        return jobs, kron(self.arrivals.phase, phase / phase.sum())
+
+
+class OrbitBlocks(Blocks):
+    """The level is the size of the orbit. `offsets[n]` is the first state with n jobs inside."""
+
+    def __init__(self, queue: Queue, arith: Arith) -> None:
+        super().__init__(queue, arith)
+        assert queue.retrial is not None
+        self.retrial, self.room = queue.retrial, RoomBlocks(queue, arith)
+        self.offsets = np.cumsum([0, *map(self.room.size, range(queue.room + 1))])
+        self.rate, self.abandon_rate, self.balk = map(
+            arith.number, (self.retrial.rate, self.retrial.abandon_rate, self.retrial.balk)
+        )
+
+    def _part(self, inside: int) -> slice:
+        return slice(self.offsets[inside], self.offsets[inside + 1])
+
+    def _square(self) -> Matrix:
+        return self.arith.zeros((self.offsets[-1], self.offsets[-1]))
+
+    @lazy
+    def fixed(self) -> dict[int, Matrix]:
+        """The blocks that are the same at every level: jump 0, and the jumps up."""
+        places, blocks = self.queue.room, {jump: self._square() for jump in range(self.max_up + 1)}
+        for inside in range(places + 1):
+            part = self._part(inside)
+            for jump, block in self.room.without_arrivals(inside).items():
+                blocks[0][part, self._part(inside + jump)] += block
+            for batch in range(1, self.max_up + 1):
+                admitted = min(batch, places - inside)
+                block, target = self.room.arriving(inside, batch, admitted), self._part(inside + admitted)
+                if admitted < batch:
+                    blocks[batch - admitted][part, target] += block * (1 - self.balk)
+                    block = block * self.balk
+                blocks[0][part, target] += block
+        return blocks
+
+    @lazy
+    def successes(self) -> Matrix:
+        """Where one retrial takes the state. The row is 0 where it fails."""
+        threshold = self.queue.room - 1 if self.retrial.threshold is None else self.retrial.threshold
+        limits, successes = np.broadcast_to(threshold, self.arrivals.order), self._square()
+        for inside in range(int(limits.max()) + 1):
+            is_open = self.arith.array(np.diag(inside <= limits).astype(int))
+            successes[self._part(inside), self._part(inside + 1)] = kron(is_open, self.room.begun(inside, 1))
+        return successes
+
+    def retrying(self, level: int) -> Any:
+        """The rate of retrials from an orbit of this size."""
+        return self.rate * (level if self.retrial.policy == "linear" else min(level, 1))
+
+    def rates(self, level: int) -> dict[int, Matrix]:
+        if not level:
+            return dict(self.fixed)
+        down = self.successes * self.retrying(level)
+        down.flat[:: len(down) + 1] = self.abandon_rate * level
+        return {-1: down, **self.fixed}
+
+    def _by_state(self, read: Callable[[int], Vector]) -> Vector:
+        return np.concatenate([read(inside) for inside in range(self.queue.room + 1)])
+
+    @lazy
+    def _readings(self) -> list[Vector]:
+        room = self.room
+        return [self._by_state(read) for read in (room.jobs, room.queued, room.busy, room.completions)]
+
+    def jobs(self, level: int) -> Vector:
+        return self._readings[0] + level
+
+    def queued(self, level: int) -> Vector:
+        return self._readings[1] + level
+
+    def busy(self, level: int) -> Vector:
+        return self._readings[2]
+
+    def completions(self, level: int) -> Vector:
+        return self._readings[3]
+
+    def start(self, jobs: int) -> tuple[int, Vector]:
+        inside, state = min(jobs, self.queue.room), self.arith.zeros(self.offsets[-1])
+        state[self._part(inside)] = self.room.start(inside)[1]
+        return jobs - inside, state
