@@ -1,0 +1,1 @@
+"""The compiled event loop. It allocates nothing: Python owns every table, and is called back to enlarge or refill."""

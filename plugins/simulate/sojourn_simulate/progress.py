@@ -1,0 +1,40 @@
+"""A progress bar for long runs, on a terminal only."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+_PATIENCE = 0.5  # seconds before the bar shows
+
+
+@contextmanager
+def progress(state: Callable[[], tuple[float, float]]) -> Iterator[Callable[[], None]]:
+    """Gives a function to call now and then. `state` tells the work done, and how much is now expected in all."""
+    if not (sys.stderr and sys.stderr.isatty()) or threading.current_thread() is not threading.main_thread():
+        yield lambda: None
+        return
+    due, bars = time.monotonic() + _PATIENCE, []
+
+    def tick() -> None:
+        nonlocal due
+        if time.monotonic() < due:
+            return
+        due = time.monotonic() + 0.1
+        if not bars:
+            bars.append(stack.enter_context(_bar()))
+            bars[0].add_task("simulating")
+        done, total = state()
+        bars[0].update(bars[0].task_ids[0], completed=done, total=max(total, done * 1.01), refresh=True)
+
+    with ExitStack() as stack:
+        yield tick
+
+
+def _bar() -> Any:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    return Progress(console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False)
