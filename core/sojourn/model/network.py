@@ -91,6 +91,19 @@ class Network(Model):
     def station_names(self) -> tuple[str, ...]:
         return tuple(self.queues)
 
+    @lazy
+    def chain_populations(self) -> tuple[int, ...]:
+        """The jobs of each of `routing.chains`."""
+        return tuple(sum(self.classes[origin].population or 0 for origin in chain) for chain in self.routing.chains)
+
+    def never_waits(self, name: str) -> bool:
+        """Whether every job at a serving station has a server to itself, at full speed."""
+        station, routing = self.queues[name], self.routing
+        if station.speeds is not None or station.discipline == "delay":
+            return station.speeds is None
+        is_closed = all((name, job_class) in routing.closed_stops for job_class in routing.visitors[name])
+        return is_closed and routing.most_closed_jobs(name) <= station.servers
+
     def arrival_of(self, job_class: str) -> Source:
         arrival: Any = self.classes[job_class].arrival
         source: Source = in_slots(arrival) if self.time == "slotted" else arrival

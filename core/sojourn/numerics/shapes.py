@@ -17,8 +17,14 @@ _LONGEST_TABLE = 30_000_000
 
 
 class _Deferred(Variable):
-    def __init__(self, mean: Number, build: Callable[[], Any], arith: Arith, approximation: str = "") -> None:
-        self.mean, self._build, self.arith, self.approximation = mean, build, arith, approximation
+    """An `approximation` of None stands for that of the variable built."""
+
+    def __init__(self, mean: Number, build: Callable[[], Any], arith: Arith, approximation: str | None = "") -> None:
+        self.mean, self._build, self.arith, self._approximation = mean, build, arith, approximation
+
+    @property
+    def approximation(self) -> str:  # type: ignore[override]
+        return self.built.approximation if self._approximation is None else self._approximation
 
     @lazy
     def built(self) -> Any:
