@@ -61,6 +61,12 @@ def first_returns(
     return Returns(passages[..., up, down], passages[..., down, up], lost, error, iterations)
 
 
+def conserved(rows: Matrix) -> Matrix:
+    """Rows of any sign that should sum to 1, with each entry giving way in proportion to its size."""
+    sizes = abs(rows)
+    return rows - sizes * ((rows.sum(axis=-1, keepdims=True) - 1) / sizes.sum(axis=-1, keepdims=True))
+
+
 def _is_real(matrix: Matrix) -> bool:
     if matrix.dtype != object:
         return matrix.dtype.kind == "f"
@@ -123,8 +129,7 @@ class _Doubling:
         if self.is_chain:
             doubled /= doubled.sum(axis=1, keepdims=True)
             return doubled
-        sizes = abs(doubled)
-        return doubled - sizes * ((doubled.sum(axis=-1, keepdims=True) - 1) / sizes.sum(axis=-1, keepdims=True))
+        return conserved(doubled)
 
     def _is_done(self, passages: Matrix) -> Any:
         small, order, eps = self.small, self.order, self.arith.eps
@@ -136,6 +141,8 @@ class _Doubling:
             back = passages[:, :order][self.settled[:, :order]]
             return missing <= eps * back[back > 0].min(initial=1)
         one, other = abs(first).sum(axis=(-2, -1)), abs(second).sum(axis=(-2, -1))
+        if not np.max(one + other) < 1e150:
+            raise AccuracyError("the doubling for a fluid queue diverges")
         done = np.asarray(np.minimum(one, other) * np.maximum(np.maximum(one, other), 1) <= eps, dtype=bool)
         if not done.all():
             # A finished member of a stack could overflow while the others go on, so its crossings count as killed.

@@ -1,0 +1,96 @@
+"""Integrals of a product of two matrix exponentials, by Smith's doubling of their Cayley transforms."""
+
+import numpy as np
+
+from sojourn.errors import AccuracyError
+from sojourn.numerics.arith import Arith, Matrix, Number, Vector
+from sojourn.numerics.riccati import MAX_DOUBLINGS, conserved
+
+
+def _cayley(generator: Matrix, exits: Vector, rate: Number, arith: Arith) -> tuple[Matrix, Matrix]:
+    """(rate - generator)⁻¹, and the Cayley transform with the absorbing state as a last column."""
+    eye = arith.eye(generator.shape[-1])
+    # The transpose of a generator needs no pivoting, so no entry of the inverse loses its digits.
+    inverse = arith.inv(rate * eye - generator.swapaxes(-1, -2)).swapaxes(-1, -2)
+    return inverse, inverse @ np.concatenate([rate * eye + generator, 2 * exits[..., None]], axis=-1)
+
+
+def _squared(step: Matrix) -> Matrix:
+    square = step[..., :-1] @ step
+    square[..., -1] += step[..., -1]
+    return square
+
+
+def _size(a: Matrix) -> Number:
+    return abs(a).sum(axis=-1).max()
+
+
+class Clock:
+    """A chain that ends, with `generator` @ `closing` = -`exits`, to be run beside other chains.
+
+    `fastest` is the largest rate in those chains. With real Markov chains nothing is subtracted.
+    """
+
+    def __init__(self, generator: Matrix, exits: Vector, closing: Vector, fastest: Number, arith: Arith) -> None:
+        self.arith, self.rate = arith, max(abs(generator).max(), fastest) * 9 / 8
+        # Rows can be kept summing to 1 only where `closing` can be scaled to ones.
+        self._is_scaled = closing.min() > 0
+        self.units = closing if self._is_scaled else arith.ones(len(closing))
+        scaled = generator * self.units / self.units[:, None]
+        self.inverse, self._step = _cayley(scaled, exits / self.units, self.rate, arith)
+        self._rungs: list[tuple[Matrix, Number | None]] = [(self._step[:, :-1], None)]
+
+    def rung(self, height: int) -> tuple[Matrix, Number | None]:
+        """The square of the rung below, and None; or, once most has ended, that square over a factor, and the factor.
+
+        The factor passes to the other chain, which may grow as fast as this one decays.
+        """
+        while len(self._rungs) <= height:
+            last, factor = self._rungs[-1]
+            if factor is None and self._is_scaled and 2 * _size(last) > 1:
+                self._step = conserved(_squared(self._step))
+                self._rungs.append((self._step[:, :-1], None))
+            else:
+                square = last @ last
+                factor = _size(square)
+                self._rungs.append((square / (factor or 1), factor))
+        return self._rungs[height]
+
+
+class Race:
+    """A clock beside a chain whose `generator` has the row sums -`exits`. Both may be complex, and stacks."""
+
+    def __init__(self, clock: Clock, generator: Matrix, exits: Vector) -> None:
+        self.clock = clock
+        self._inverse, step = _cayley(generator, exits, clock.rate, clock.arith)
+        self._rungs, power = [], step[..., :-1]
+        for height in range(1, MAX_DOUBLINGS):
+            self._rungs.append(power)
+            mine, factor = clock.rung(height)
+            if factor is None:
+                step = conserved(_squared(step))
+                power = step[..., :-1]
+            else:
+                power = power @ power * factor
+            left = _size(mine) * _size(power)
+            if left <= clock.arith.eps**2:
+                return
+            if not left < 1e100:
+                break
+        raise AccuracyError("an integral over the ages of jobs does not converge in this precision")
+
+    def times(self, start: Matrix) -> Matrix:
+        """∫ exp(clockᵀ x) `start` exp(generator x) dx: the time in each pair of states, from the pairs in `start`."""
+        clock = self.clock
+        units = clock.units[:, None]
+        total = _from_left(clock.inverse, start * units @ self._inverse) * (2 * clock.rate)
+        for height, power in enumerate(self._rungs):
+            total = total + _from_left(clock.rung(height)[0], total @ power)
+        return total / units
+
+
+def _from_left(real: Matrix, stack: Matrix) -> Matrix:
+    """realᵀ @ stack, without making a complex copy of the real matrix."""
+    if stack.dtype.kind != "c":
+        return real.T @ stack
+    return (real.T @ stack.view(float)).view(complex)
