@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sojourn.hooks import Options, Verdict, hookimpl
-from sojourn.model import MMAP, Feature, ForkJoin, Law, Model, Network, Queue
+from sojourn.model import Feature, ForkJoin, Law, Model, Network, Queue
 from sojourn.numerics.arith import Arith
 from sojourn.result import Solution
 
@@ -56,8 +56,15 @@ def _obstacles(model: Queue | ForkJoin | Network, options: Options) -> Iterator[
     present = options.initial_jobs + sum(c.population or 0 for c in getattr(model, "classes", {}).values())
     if present > MAX_PRESENT:
         yield f"holds up to {MAX_PRESENT:,} jobs at once; this model starts with {present:,}"
+    if options.times and len(options.times) * _places(model) > MAX_SNAPSHOTS:
+        yield f"looks at up to {MAX_SNAPSHOTS:,} pairs of time and place; ask for fewer times"
     if options.settings.get("gaps") is not None or options.settings.get("services") is not None:
         yield from _replay_obstacles(model, options)
+
+
+def _places(model: Queue | ForkJoin | Network) -> int:
+    stops = len(model.routing.links) if isinstance(model, Network) else getattr(model, "branches", 1)
+    return stops + len(model.class_names)
 
 
 def _station_obstacles(model: Queue | ForkJoin | Network) -> Iterator[str]:
@@ -86,6 +93,6 @@ def arith_supported(arith: Arith) -> bool | str:
 
 @hookimpl
 def solve(model: Any, options: Options) -> Solution:
-    from sojourn_simulate import settings, traffic
+    from sojourn_simulate import settings, snapshots, traffic
 
-    return traffic.simulate(model, options, settings.checked(model, options))
+    return (snapshots if options.times else traffic).simulate(model, options, settings.checked(model, options))

@@ -5,7 +5,7 @@ import numpy as np
 from sojourn.numerics.arith import Matrix, Vector
 
 _WINDOWS = 32
-_NORMAL = 1.959964
+NORMAL = 1.959964
 
 
 def _spread(residuals: Matrix, window: int) -> Vector:
@@ -24,7 +24,7 @@ def _long_run_spread(residuals: Matrix) -> Vector:
 
 def _student(freedom: float) -> float:
     """The 97.5% point of Student's law, by its expansion around the normal one."""
-    z = _NORMAL
+    z = NORMAL
     return z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
 
 

@@ -41,6 +41,7 @@ class Layout:
         self.supplies: list[Supply] = [Supply({}, np.inf, 0)]
         self.tallies: list[Row] = [{}]
         self.tally_of: dict[Place, int] = {}
+        self.place_of: list[Place] = [PASSAGE]
         self.fixtures: list[Row] = [{} for _ in range(FIRST_FEED + len(plan.feeds))]
         self.visitors: dict[str, list[str]] = {}
         for name, job_class in plan.links:
@@ -77,6 +78,7 @@ class Layout:
     def _tally(self, place: Place, whole: int = NONE) -> int:
         self.tally_of[place] = len(self.tallies)
         self.tallies.append({"whole": whole})
+        self.place_of.append(place)
         return self.tally_of[place]
 
     def _tallies(self, station: str | None, classes: list[str]) -> int:

@@ -31,6 +31,7 @@ class Plan(NamedTuple):
     time: str
     is_network: bool
     """Whether the whole differs from its one station."""
+    hides_stations: bool = False
 
 
 def plan_of(model: Queue | ForkJoin | Network) -> Plan:
@@ -48,9 +49,8 @@ def plan_of(model: Queue | ForkJoin | Network) -> Plan:
     links = {("fork", name): [((branch, name), 1.0) for branch in branches] for name in names}
     links |= {(branch, name): [(("join", name), 1.0)] for branch in branches for name in names}
     nodes = {"fork": Fork("join"), "join": Join(), **dict.fromkeys(branches, queue)}
-    return Plan(
-        nodes, links | {("join", name): [] for name in names}, frozenset(links), origins, feeds, queue.time, True
-    )
+    exits: dict[Stop, list[tuple[Stop, float]]] = {("join", name): [] for name in names}
+    return Plan(nodes, links | exits, frozenset(links), origins, feeds, queue.time, True, hides_stations=True)
 
 
 def _network(network: Network) -> Plan:

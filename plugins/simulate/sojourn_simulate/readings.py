@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import DOUBLE, Matrix, Vector
-from sojourn.numerics.distributions import Table, Unavailable, Variable
+from sojourn.numerics.distributions import Table, Variable
 from sojourn.result.solution import COUNTS, METRICS, TIMES, Readings
 from sojourn_simulate.histogram import BinnedSlots, BinnedTime
 from sojourn_simulate.intervals import Ratio
@@ -34,7 +35,9 @@ _HISTOGRAMS = {"waiting_time": (SERVED, ABANDONED), "served_waiting_time": (SERV
 def places_of(layout: Layout) -> dict[Place, int]:
     """The tallies by place, as users name them."""
     found = {place: index for place, index in layout.tally_of.items() if place != PASSAGE}
-    return found if layout.plan.is_network else {(None, job_class): index for (_, job_class), index in found.items()}
+    if not layout.plan.is_network:
+        return {(None, job_class): index for (_, job_class), index in found.items()}
+    return {place: index for place, index in found.items() if place[0] is None or not layout.plan.hides_stations}
 
 
 def parts_of(layout: Layout, tally: int) -> list[int]:
@@ -120,14 +123,12 @@ class Measured:
 
 def _seen(ratio: Ratio) -> float:
     if np.isnan(ratio.value):
-        raise Unavailable("saw no such job; lengthen the run with a smaller tol")
+        raise AccuracyError("the run saw no such job; lengthen the run with a smaller tol")
     return float(ratio.value)
 
 
-def count_of(weights: Vector) -> Table:
-    weights = np.trim_zeros(weights, "b")
-    first = int((weights > 0).argmax())
-    return Table(weights[first:] / weights.sum(), DOUBLE, first)
+def count_of(weights: Vector, first: int = 0) -> Table:
+    return Table(np.trim_zeros(weights) / weights.sum(), DOUBLE, first + int((weights > 0).argmax()))
 
 
 def unvisited() -> Readings:

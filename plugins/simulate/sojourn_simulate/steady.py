@@ -13,9 +13,9 @@ from sojourn_simulate.settings import Settings
 
 BATCHES = 128
 """A run is kept as between this many batches and twice as many."""
-_SHORTEST_BATCH = 32
+_SHORTEST_BATCH = 256
 _MAX_CORRELATION = 0.5
-_HOPELESS = 30  # a run stops at once if it would need this many times the cap
+HOPELESS = 30  # a run stops at once if it would need this many times the cap
 
 
 class Subject(Protocol):
@@ -86,7 +86,7 @@ def run_to_tolerance(subject: Subject, settings: Settings, expect: Callable[[flo
             return Run(stacked, error, warmup, jobs)
         needed = jobs * max((error / settings.tol) ** 2 if error < math.inf else 2, 1 / max(coverage, 1e-3))
         left = settings.max_jobs - warmup - jobs
-        is_hopeless = is_mixed and not is_early and error < 0.05 and needed > _HOPELESS * settings.max_jobs
+        is_hopeless = is_mixed and not is_early and error < 0.05 and needed > HOPELESS * settings.max_jobs
         is_final = is_hopeless or left < (jobs if is_early else length)
         subject.check_growth(stacked, is_final=is_final)
         if is_final:

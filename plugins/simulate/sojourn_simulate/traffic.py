@@ -188,9 +188,8 @@ def simulate(model: Queue | ForkJoin | Network, options: Options, settings: Sett
     details: Readings = {"jobs": run.jobs, "warmup": run.warmup, "batches": len(run.batches)}
     if options.passage is not None:
         return Solution({"passage_time": measured.time(layout.passages, "sojourn_time")}, run.error, details)
-    shown = [place for place in measured.places if place[0] is None or place[0] in model.station_names]
     details["duration"] = float(batches.column(layout.whole, "time").sum()) * slot
-    details["half_widths"] = lambda: {place: measured.half_widths(place, slot) for place in shown}
+    details["half_widths"] = lambda: {place: measured.half_widths(place, slot) for place in measured.places}
     notes = ()
     if not trace.services and _heavy_tails(layout):
         notes = ("a service law has a heavy tail: intervals may be too narrow, and higher moments may be infinite",)
