@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 
-from sojourn.numerics.arith import Arith, Matrix, SingularError, Vector
+from sojourn.numerics.arith import Arith, Matrix, Number, SingularError, Vector
+
+_SCALAR_ORDER = 4
 
 
 def kron(a: Matrix, b: Matrix) -> Matrix:
@@ -27,7 +29,7 @@ def norm(a: Matrix) -> float:
 def off_diagonal(a: Matrix) -> Matrix:
     """A copy with zeros on the diagonal."""
     rest = a.copy()
-    rest.flat[:: len(a) + 1] *= 0
+    rest.flat[:: len(a) + 1] = 0 if a.dtype != object else rest.diagonal() * 0
     return rest
 
 
@@ -51,10 +53,8 @@ def occupancy(rates: Matrix, exits: Vector, arith: Arith) -> Matrix:
     gets its pivots from sums, as in the elimination of Grassmann, Taksar and Heyman.
     """
     order = len(rates)
-    if order == 1:
-        if exits[0] == 0:
-            raise SingularError
-        return (arith.one / exits)[:, None]
+    if 0 < order <= _SCALAR_ORDER:
+        return np.array(_few_states(rates.tolist(), exits.tolist(), arith.one))
     try:
         # The transpose is dominant by columns, so elimination does not pivot and subtracts on the diagonal alone.
         times = arith.inv(-with_diagonal(rates, exits).T).T
@@ -73,6 +73,23 @@ def occupancy(rates: Matrix, exits: Vector, arith: Arith) -> Matrix:
     return times
 
 
+def _few_states(rates: list[list[Number]], exits: list[Number], one: Number) -> list[list[Number]]:
+    """`occupancy` one state at a time and in place, on lists: for a few states they are quicker than arrays."""
+    for k, row in enumerate(rates):
+        leaving = exits[k] + sum(row[k + 1 :])
+        if leaving == 0:
+            raise SingularError
+        row[k] = one
+        row[:] = [rate / leaving for rate in row]
+        out = exits[k] / leaving
+        for i, other in enumerate(rates):
+            if i != k:
+                into, other[k] = other[k], 0
+                other[:] = [rate + into * share for rate, share in zip(other, row, strict=True)]
+                exits[i] += into * out
+    return rates
+
+
 def stationary(generator: Matrix, arith: Arith) -> Vector:
     """The stationary vector of a generator or a stochastic matrix with one closed class. The diagonal is not read.
 
@@ -87,8 +104,8 @@ def stationary(generator: Matrix, arith: Arith) -> Vector:
         balance = balance / abs(balance).max()
         balance[:, 0] = vector
         return arith.solve_left(arith.eye(order)[0], balance)
-    anchor = recurrent_state(generator)
-    rest = np.arange(order) != anchor
+    anchor = 0 if all(generator[1:, 0].tolist()) else recurrent_state(generator)
+    rest = np.arange(order) != anchor if anchor else slice(1, None)
     others = generator[rest]
     vector[rest] = generator[anchor, rest] @ occupancy(others[:, rest], others[:, anchor], arith)
     return vector / vector.sum()
