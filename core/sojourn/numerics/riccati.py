@@ -4,7 +4,8 @@ Every iterate is a matrix of probabilities, and its rows are kept summing to 1 (
 That does the work of a shift at loads near 1 and, unlike a shift, leaves small entries their digits.
 """
 
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from sojourn.numerics.arith import Arith, Matrix, SingularError, Vector
 from sojourn.numerics.linalg import is_markovian, occupancy
 
 MAX_DOUBLINGS = 1200  # each halves the distance to a null drift, so this is beyond the digits of any arithmetic
+_HASTY_ORDER, _HASTY_DOUBLINGS, _HASTY_DRIFT = 24, 16, 4096
 
 
 class Returns(NamedTuple):
@@ -51,13 +53,16 @@ def first_returns(
         turn = np.arange(rising, rising + order) % order
         generator, exits = generator[..., turn[:, None], turn], None if exits is None else exits[..., turn]
     doubling = _Doubling(small, order, is_chain, arith)
-    passages, iterations = doubling.run(doubling.first(generator, exits, pace))
+    passages, iterations, drift = doubling.run(generator, exits, pace)
     up, down = slice(small), slice(small, order)
     if is_flipped:
         up, down = down, up
-    lost = passages[..., up, order] + passages[..., up, up].sum(axis=-1)
+    lost = passages[..., up, up].sum(axis=-1)
+    if exits is not None or not is_chain:
+        lost = lost + passages[..., up, order]
     # A state with no drift of its own wanders over the square root of the steps, and errors add up over that range.
-    error = arith.eps * (order + 4 * iterations + 2.0 ** (iterations / 2 if is_chain else min(iterations, 1000)))
+    wander = 2.0 ** (iterations / 2 if is_chain else min(iterations, 1000))
+    error = drift + arith.eps * (order + 4 * iterations + wander)
     return Returns(passages[..., up, down], passages[..., down, up], lost, error, iterations)
 
 
@@ -76,84 +81,106 @@ def _is_real(matrix: Matrix) -> bool:
 class _Doubling:
     """The chances of leaving a band of levels, as the band doubles.
 
-    The diagonal blocks of `passages` cross the band, the other two come back, and a last column is killed.
+    The diagonal blocks of `passages` cross the band and the other two come back. A last column, if any, is killed.
     """
 
     def __init__(self, small: int, order: int, is_chain: bool, arith: Arith) -> None:
         self.small, self.order, self.is_chain, self.arith = small, order, is_chain, arith
-        self.eye = arith.eye(small)
-        self.settled = np.ones((order, order + 1), dtype=bool)
-        self.settled[:small, :small] = self.settled[small:, small:order] = False
+        self.whole_eye = arith.eye(order)
+        self.eye = self.whole_eye[:small, :small]
+        self.is_first = np.arange(order) < small
+        self.returning = self.settled = self.is_first[:, None] != self.is_first
+        self.is_careful = not is_chain or order > _HASTY_ORDER or not arith.native
 
-    def first(self, generator: Matrix, exits: Vector | None, pace: int) -> Matrix:
+    def run(self, generator: Matrix, exits: Vector | None, pace: int) -> tuple[Matrix, int, float]:
+        """The last passages, the doublings, and how far the rows had drifted from a sum of 1.
+
+        A small chain spends its time in calls, so it first tries without the checks, which most chains do not need.
+        """
+        if exits is not None or not self.is_chain:
+            self.settled = np.concatenate([self.returning, np.ones((self.order, 1), dtype=bool)], axis=1)
+            exits, self.is_careful = generator[..., 0] * 0 if exits is None else exits, True
+        if not self.is_careful:
+            with suppress(SingularError):
+                if found := self._iterate(self._first(generator, exits, pace), _HASTY_DOUBLINGS):
+                    sums = found[0].sum(axis=1, keepdims=True)
+                    if (drift := float(abs(sums - 1).max())) <= _HASTY_DRIFT * self.arith.eps:
+                        return found[0] / sums, found[1], drift
+            self.is_careful = True
+        if found := self._iterate(self._first(generator, exits, pace), MAX_DOUBLINGS):
+            return *found, 0.0
+        raise AccuracyError("the doubling for a fluid queue did not converge")
+
+    def _iterate(self, passages: Matrix, most: int) -> tuple[Matrix, int] | None:
+        for iteration in range(1, most):
+            passages = self._doubled(passages)
+            if self.is_careful:
+                passages = passages / passages.sum(axis=1, keepdims=True) if self.is_chain else conserved(passages)
+            if (iteration > 4 and self._has_crossed(passages)) if self.is_chain else self._has_faded(passages):
+                return passages, iteration
+        return None
+
+    def _first(self, generator: Matrix, exits: Vector | None, pace: int) -> Matrix:
         """The Cayley transform. A chain may step each side at its own pace, which saves doublings."""
-        small, order, arith = self.small, self.order, self.arith
-        is_first = np.arange(order) < small
         if self.is_chain:
-            stays = generator.diagonal()
-            first, second = stays[:small].min(), stays[small:].min()
+            stays = generator.diagonal().tolist()
+            first, second = min(stays[: self.small]), min(stays[self.small :])
             first, second = -8 / (pace * (first or second)), -8 / (pace * (second or first))
+            own, other = np.where(self.is_first, [[first], [second]], [[second], [first]])
         else:
-            first = second = (8 / (pace * abs(generator).max(axis=(-2, -1), keepdims=True)))[..., 0]
-        own, other = np.where(is_first, first, second), np.where(is_first, second, first)
-        eye = arith.eye(order)
-        killed = generator[..., 0] * 0 if exits is None else exits * (own + other)
-        outer = np.concatenate([eye + generator * own[..., None, :], killed[..., None]], axis=-1)
-        return self._absorbed(eye, generator * other[..., None, :], outer)
+            first = second = 8 / (pace * abs(generator).max(axis=(-2, -1), keepdims=True))
+            own = other = first
+        outer = self.whole_eye + generator * own
+        if exits is not None:
+            outer = np.concatenate([outer, exits[..., None] * (first + second)], axis=-1)
+        return self._absorbed(self.whole_eye, generator * other, outer)
 
     def _absorbed(self, eye: Matrix, inner: Matrix, outer: Matrix) -> Matrix:
         """(I - inner)⁻¹ outer, whose rows sum to 1."""
         arith = self.arith
         if not self.is_chain:
             return arith.solve(eye - inner, outer)
-        if len(eye) == 1:
-            return outer / outer.sum()
-        try:
-            # The transpose needs no pivoting, so only the diagonal can lose digits, and the row sums show if it did.
-            shares = arith.solve(eye - inner.T, eye).T @ outer
-            if abs(shares.sum(axis=1) - 1).max() <= (16 + len(eye)) * arith.eps:
-                return shares
-        except SingularError:
-            pass  # the pivots cancelled, which cannot happen below
-        return occupancy(inner, outer.sum(axis=1), arith) @ outer
+        if self.is_careful:
+            return occupancy(inner, outer.sum(axis=1), arith) @ outer
+        return arith.solve(eye - inner.T, eye).T.dot(outer)  # the transpose needs no pivoting, which mixes rows
 
     def _doubled(self, passages: Matrix) -> Matrix:
         small, order = self.small, self.order
+        if (
+            not self.is_careful
+        ):  # the step as it is defined; the rest of this function only spares the work on its zeros
+            back = passages * self.returning
+            across = passages - back
+            return back + across.dot(self._absorbed(self.whole_eye, back, across))
         paths = passages[..., small:order] @ passages[..., small:, :]
         loops = paths[..., :small, :small].copy()
         paths[..., :small, :small] = passages[..., :small, :small]
-        paths[..., :small, order] += passages[..., :small, order]
+        if self.settled is not self.returning:
+            paths[..., :small, order] += passages[..., :small, order]
         doubled = paths[..., :small] @ self._absorbed(self.eye, loops, paths[..., :small, :])
         doubled[..., small:, small:] += paths[..., small:, small:]
-        np.add(doubled, passages, out=doubled, where=self.settled)
-        if self.is_chain:
-            doubled /= doubled.sum(axis=1, keepdims=True)
-            return doubled
-        return conserved(doubled)
+        return np.add(doubled, passages, out=doubled, where=self.settled)
 
-    def _is_done(self, passages: Matrix) -> Any:
+    def _has_crossed(self, passages: Matrix) -> bool:
+        """Whether what is still missing from a chain's returns is below the rounding of the smallest."""
         small, order, eps = self.small, self.order, self.arith.eps
-        first, second = passages[..., :small, :small], passages[..., small:, small:order]
-        if self.is_chain:
-            missing = min(first.sum(), second.sum())
-            if missing > eps:
-                return False
-            back = passages[:, :order][self.settled[:, :order]]
-            return missing <= eps * back[back > 0].min(initial=1)
-        one, other = abs(first).sum(axis=(-2, -1)), abs(second).sum(axis=(-2, -1))
+        if min(passages[0, 0], passages[small, small]) > eps:
+            return False
+        missing = min(passages[:small, :small].sum(), passages[small:, small:order].sum())
+        back = passages[:, :order][self.returning]
+        return bool(missing <= eps * back[back > 0].min(initial=1))
+
+    def _has_faded(self, passages: Matrix) -> bool:
+        """Whether the crossings are negligible, where one of them may grow."""
+        small, order = self.small, self.order
+        one = abs(passages[..., :small, :small]).sum(axis=(-2, -1))
+        other = abs(passages[..., small:, small:order]).sum(axis=(-2, -1))
         if not np.max(one + other) < 1e150:
             raise AccuracyError("the doubling for a fluid queue diverges")
-        done = np.asarray(np.minimum(one, other) * np.maximum(np.maximum(one, other), 1) <= eps, dtype=bool)
-        if not done.all():
+        done = np.asarray(np.minimum(one, other) * np.maximum(np.maximum(one, other), 1) <= self.arith.eps, dtype=bool)
+        if done.any() and not done.all():
             # A finished member of a stack could overflow while the others go on, so its crossings count as killed.
             finished = passages[done] * self.settled
             finished[..., order] += (passages[done] * ~self.settled).sum(axis=-1)
             passages[done] = finished
-        return done.all()
-
-    def run(self, passages: Matrix) -> tuple[Matrix, int]:
-        for iteration in range(1, MAX_DOUBLINGS):
-            passages = self._doubled(passages)
-            if (iteration > 3 or not self.is_chain) and self._is_done(passages):
-                return passages, iteration
-        raise AccuracyError("the doubling for a fluid queue did not converge")
+        return bool(done.all())

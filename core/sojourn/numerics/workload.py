@@ -22,7 +22,7 @@ _MAX_SOFTWARE_PHASES = 120
 
 
 class Service(NamedTuple):
-    """A law or a service process, whose completions are `end` @ `start`. `times` is minus the inverse of `generator`."""
+    """A law or a service process, whose completions are `end` @ `start`. `times` is (-`generator`)⁻¹."""
 
     generator: Matrix
     times: Matrix
