@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 
 Transform: TypeAlias = Callable[[Vector], Any]
@@ -21,6 +22,7 @@ MAX_TERMS = 2**17
 _MAX_SOFTWARE_TERMS = 2**13
 _BATCH = 4096  # points in one call of a transform, which bounds its memory
 _FIRST_LATTICE_BAND = 16
+_MOVES_RIGHT, _MOVES_LEFT = 2, 6
 _CHECK = 0.75  # the series is compared with one filtered at this share of its terms
 
 
@@ -71,9 +73,9 @@ class Estimate(NamedTuple):
 class _Band:
     """The series on one line. `damping` is how far the line lies to the right of the function's own decay."""
 
-    def __init__(self, inverse: "Inverse", period: Number, damping: Number) -> None:
-        self.inverse, self.period, self.damping = inverse, period, damping
-        self.abscissa = damping - inverse.decay
+    def __init__(self, inverse: "Inverse", period: Number, damping: Number, decay: Number) -> None:
+        self.inverse, self.period, self.damping, self.decay = inverse, period, damping, decay
+        self.abscissa = damping - decay
         if abs(self.abscissa) < damping / 16:  # transforms of tails are 0 / 0 at the origin
             self.abscissa = damping / 16
         self.spacing = 2 * inverse.arith.pi / period
@@ -116,7 +118,7 @@ class _Band:
         """The values, and their errors from truncation, from rounding and from wrapping around."""
         arith = self.inverse.arith
         sums, growth = self._sums(x), arith.exp(self.abscissa * x)
-        wrapped = self._wrapped * arith.exp(-self.inverse.decay * x)
+        wrapped = self._wrapped * arith.exp(-self.decay * x)
         # The modulus has no accidental zeros. At a corner the error falls only as 1 / terms, hence the factor.
         return arith.real(sums[0]) * growth, 3 * abs(sums[1]) * growth, self._noise * growth, wrapped
 
@@ -125,7 +127,8 @@ class Inverse:
     """The function f on x > 0 whose Laplace transform is given, with an estimate of each value's error.
 
     The transform is called with evenly spaced points on a vertical line, with Im s ≥ 0 and Re s > -`decay`.
-    If f(x) exp(`decay` x) stays level, far values keep their relative accuracy. It aims at a relative error of
+    If f(x) exp(`decay` x) stays level, far values keep their relative accuracy. Where f falls ever faster, give
+    `reach`: values drowned in rounding are tried again on lines as far left as that. The aim is a relative error of
     30 `tol`. Each band spans a factor `span` of x and takes about 80 `span` transform values in double precision,
     more near a kink.
 
@@ -140,6 +143,7 @@ class Inverse:
         tol: float,
         *,
         decay: Number = 0,
+        reach: Number = 0,
         span: int = 4,
         max_terms: int = MAX_TERMS,
         lattice_until: int = 0,
@@ -147,6 +151,7 @@ class Inverse:
         if arith.rational:
             arith.exp(arith.one)  # refuses
         self.transform, self.arith, self.decay, self.span, self.lattice = transform, arith, decay, span, lattice_until
+        self.reach = reach
         self.aim = 30 * tol
         working, wanted = -math.log(arith.eps), -math.log(min(self.aim, 1e-6))
         self._depth = max(0.62 * working, wanted + 7)
@@ -164,35 +169,45 @@ class Inverse:
         heights = np.ceil(np.log2(sizes) / math.log2(self.span)).astype(int)
         for height in set(heights.tolist()):
             inside = heights == height
-            values[inside], errors[inside] = self._in_band(height, 1, x[inside], values[inside], floor)
+            values[inside], errors[inside] = self._in_band(height, 0, x[inside], values[inside], floor)
         return Estimate(values, errors)
 
-    def _band(self, height: int, strength: int, nearest: float) -> _Band:
-        top = self.arith.number(self.span) ** height
-        band = self._bands.get((height, strength))
+    def _band(self, height: int, move: int, nearest: float) -> _Band:
+        """The line is moved right, or for a negative `move` left, by a distance that doubles with each move."""
+        band = self._bands.get((height, move))
         if band is None:
+            top = self.arith.number(self.span) ** height
             period = self._stretch * top
-            band = _Band(self, period, self.arith.number(self._depth * strength) / period)
+            damping = self.arith.number(self._depth) / period
+            decay = min(self.decay + damping * 2**-move, self.reach) if move < 0 else self.decay
+            band = _Band(self, period, damping * 2 ** max(move, 0), decay)
             terms = self._terms_at_top * min(float(top) / max(nearest, 1e-290), self.span)
+            if top <= self.lattice and band.complete > 2 * self._max_terms:
+                raise AccuracyError(f"the probabilities are periodic, and too many to compute as far as {nearest:.0f}")
             band.extend(int(band.complete) if top <= self.lattice else 32 * math.ceil(terms / 32))
-            self._bands[height, strength] = band
+            self._bands[height, move] = band
         return band
 
-    def _in_band(self, height: int, strength: int, x: Vector, known: Vector, floor: Number) -> Estimate:
-        band = self._band(height, strength, float(x.min()))
+    def _in_band(self, height: int, move: int, x: Vector, known: Vector, floor: Number) -> Estimate:
+        band = self._band(height, move, float(x.min()))
         while True:
             values, cut, noise, wrapped = band.read(x)
             values = values + known
-            allowed = np.maximum(self.aim * abs(values), floor)
+            aim = self.aim * abs(values)
             is_final = band.terms >= min(band.complete, self._max_terms)
-            if is_final or not (cut > np.maximum(allowed, 8 * noise + wrapped)).any():
+            if is_final or not (cut > np.maximum(np.maximum(aim, floor), 8 * noise + wrapped)).any():
                 break
             band.extend(2 * band.terms)
         errors = cut + noise + wrapped
-        rising = (wrapped > self.aim * abs(values)) & (wrapped > noise)
-        if strength < 4 and rising.any():
-            again = self._in_band(height, 2 * strength, x[rising], known[rising], floor)
-            better = again.errors < errors[rising]
-            rising[rising] = better
-            values[rising], errors[rising] = again.values[better], again.errors[better]
+        retries = []
+        if 0 <= move < _MOVES_RIGHT:
+            retries.append((move + 1, (wrapped > aim) & (wrapped > noise)))
+        if -_MOVES_LEFT < move <= 0 and band.decay < self.reach and -band.abscissa * x.max() < 300:
+            retries.append((move - 1, (errors > np.maximum(aim, floor)) & (16 * noise > cut + wrapped)))
+        for moved, poor in retries:
+            if poor.any():
+                again = self._in_band(height, moved, x[poor], known[poor], floor)
+                better = again.errors < errors[poor]
+                poor[poor] = better
+                values[poor], errors[poor] = again.values[better], again.errors[better]
         return Estimate(values, errors)

@@ -15,6 +15,7 @@ from sojourn.numerics.arith import Arith, Number, Vector
 from sojourn.numerics.bromwich import MAX_TERMS, Estimate, Inverse, Transform, shared, with_errors
 from sojourn.numerics.distributions import Count, Time, Unavailable, Variable
 from sojourn.numerics.lazy import lazy
+from sojourn.numerics.quantiles import precision
 
 __all__ = ["Inverse", "InvertedCount", "InvertedTime", "Rough", "Transform", "checked", "invert", "shared"]
 
@@ -126,8 +127,8 @@ class InvertedTime(_Inverted, Time):
     Either gives the other by a subtraction, which costs `tail` the values near 0 and `density` the far tail where
     there is no `decay`. `decay` is the rate at which the tail falls: the transforms are called for Re s > -decay.
     It needs few digits, but must not be too large. `moment` gives the raw moments. `at_zero` is P(X = 0), and
-    `positive` its complement where that has digits of its own. Other `atoms` need a `rough` part.
-    `span` and `max_terms` are those of `Inverse`.
+    `positive` its complement where that has digits of its own. Other `atoms`, and kinks, need
+    `rough` parts; `density_rough` gives finer ones for the density. `reach`, `span` and `max_terms` go to `Inverse`.
     """
 
     def __init__(
@@ -141,14 +142,17 @@ class InvertedTime(_Inverted, Time):
         positive: Number | None = None,
         decay: Number = 0,
         tol: float | None = None,
-        rough: Rough | None = None,
+        rough: Sequence[Rough] = (),
+        density_rough: Callable[[], Sequence[Rough]] | None = None,
+        reach: Number = 0,
         atoms: Sequence[Number] = (),
         span: int = 4,
         max_terms: int = MAX_TERMS,
     ) -> None:
         super().__init__(moment, arith, tol, at_zero, positive)
         self._given_tail, self._given_density = tail and shared(tail), density and shared(density)
-        self._decay, self._rough, self._atoms = decay, rough, atoms
+        self._decay, self._reach, self._atoms = decay, reach, atoms
+        self._rough, self._make_density_rough = rough, density_rough
         self._limits: dict[str, Any] = {"span": span, "max_terms": max_terms}
 
     def _tail_transform(self, s: Vector) -> tuple[Vector, Vector]:
@@ -167,39 +171,48 @@ class InvertedTime(_Inverted, Time):
         values, errors = self._density_transform(s)
         return (self.at_zero + values) / s, (errors + self.arith.eps * self.at_zero) / abs(s)
 
-    def _inverse(self, transform: Transform, factor: Callable[[Vector], Any], decay: Number) -> Inverse:
-        """The inverse of `transform` plus `factor` times the rough part's."""
+    def _inverse(
+        self, transform: Transform, parts: Sequence[Rough], factor: Callable[[Vector], Any], *, falls: bool
+    ) -> Inverse:
+        """The inverse of `transform` plus `factor` times those of the rough parts."""
 
         def smoothed(s: Vector) -> tuple[Vector, Vector]:
             values, errors = transform(s)
-            rough = factor(s) * self._rough.transform(s) if self._rough else 0
-            return values + rough, errors + 4 * self.arith.eps * abs(rough)
+            for part in parts:
+                rough = factor(s) * part.transform(s)
+                values, errors = values + rough, errors + 4 * self.arith.eps * abs(rough)
+            return values, errors
 
-        return Inverse(smoothed, self.arith, self.tol, decay=decay, **self._limits)
+        decay, reach = (self._decay, self._reach) if falls else (0, 0)
+        return Inverse(smoothed, self.arith, self.tol, decay=decay, reach=reach, **self._limits)
+
+    @lazy
+    def _density_rough(self) -> Sequence[Rough]:
+        return self._make_density_rough() if self._make_density_rough else self._rough
 
     @lazy
     def _tail(self) -> Inverse:  # type: ignore[override]
-        return self._inverse(self._tail_transform, lambda _: -1, self._decay)
+        return self._inverse(self._tail_transform, self._rough, lambda _: -1, falls=True)
 
     @lazy
     def _head(self) -> Inverse:  # type: ignore[override]
-        return self._inverse(self._head_transform, lambda _: 1, 0)
+        return self._inverse(self._head_transform, self._rough, lambda _: 1, falls=False)
 
     @lazy
     def _density(self) -> Inverse:
-        return self._inverse(self._density_transform, lambda s: s, self._decay)
+        return self._inverse(self._density_transform, self._density_rough, lambda s: s, falls=True)
 
     def _rough_value(self, x: Vector) -> Vector:
-        return self._rough.value(x) if self._rough else self.arith.zeros(len(x))
+        return sum((part.value(x) for part in self._rough), self.arith.zeros(len(x)))
 
     def atoms(self) -> Sequence[Number]:
-        return self._atoms
+        return () if self._is_searching else self._atoms  # trying each would cost more than bisecting to one
 
     def _pdf(self, x: Vector) -> Vector:
         values, scale = self.arith.zeros(len(x)), self.scale()
         for side, floor in ((x < scale, self._negligible / scale), (x >= scale, 0)):
             if side.any():
-                known = -self._rough.slope(x[side]) if self._rough else None
+                known = -sum((part.slope(x[side]) for part in self._density_rough), values[side])
                 values[side] = self._vouched(self._density(x[side], known, floor), x[side], floor)
         return values
 
@@ -225,12 +238,18 @@ class InvertedTime(_Inverted, Time):
             return 1 / self._decay if self._decay else self.arith.one
 
     def quantile(self, below: Vector, above: Vector) -> Vector:
-        return self._searched(super().quantile, below, above)
+        found = self._searched(super().quantile, below, above)
+        if not len(self._atoms):
+            return found
+        atoms = np.concatenate([[self.arith.zero], np.sort(self._atoms)])
+        before = atoms[np.searchsorted(atoms, found, side="right") - 1]
+        return np.where(found - before <= 4 * precision(self.arith) * found, before, found)
 
 
 class InvertedCount(_Inverted, Count):
-    """A count from `generating` = E[z^N; N > 0], which is called for |z| < `radius`.
+    """A count from `generating` = E[z^N] - `at_zero`, which is called for |z| < `radius`.
 
+    `at_zero` is P(N = 0), or only a part of it if `has_more_zeros`; `positive` is 1 - `at_zero`.
     `radius` is the limit of P(n) / P(n + 1); it needs few digits, but must not be too large. Beyond `smooth_from`
     the probabilities must be free of periodic parts, and then cost no more however large n is.
     """
@@ -246,9 +265,14 @@ class InvertedCount(_Inverted, Count):
         radius: Number = 1,
         tol: float | None = None,
         smooth_from: int = 4096,
+        has_more_zeros: bool = False,
     ) -> None:
         super().__init__(moment, arith, tol, at_zero, positive)
         self._generating, self._radius, self._smooth_from = shared(generating), radius, smooth_from
+        self._has_more_zeros = has_more_zeros
+
+    def _beyond_zero(self, x: Vector, at_zero: Callable[[], Number], read: Callable[[Vector], Vector]) -> Vector:
+        return read(x) if self._has_more_zeros else super()._beyond_zero(x, at_zero, read)
 
     def _inverse(self, combine: Callable[[Vector, Vector], tuple[Vector, Any]], *, falls: bool) -> Inverse:
         """`combine` maps the generating function and z to a numerator and a denominator."""
@@ -277,7 +301,7 @@ class InvertedCount(_Inverted, Count):
 
     def _pmf(self, n: Vector) -> Vector:
         floor = np.where(n < self.moment(1), self._negligible, 0)
-        return self._vouched(self._mass(n), n, floor)
+        return self._vouched(self._mass(n, np.where(n == 0, self.at_zero, self.arith.zero)), n, floor)
 
     def pmf(self, n: Vector) -> Vector:
         return self._beyond_zero(n, lambda: self.at_zero, self._pmf)

@@ -35,7 +35,7 @@ class Spectrum(NamedTuple):
 def spectrum(law: Time, s: Vector) -> Spectrum:
     """The transforms of a law with a finite mean, at complex points with Re s > -`quadrature.light_tail_rate(law)`."""
     above = spectrum_above(law, s)
-    return _constant(law.lower, s, law.arith).plus(above) if law.lower else above
+    return constant_spectrum(law.lower, s, law.arith).plus(above) if law.lower else above
 
 
 def spectrum_above(law: Time, s: Vector) -> Spectrum:
@@ -49,7 +49,7 @@ def spectrum_above(law: Time, s: Vector) -> Spectrum:
         return _gamma(law, s)
     if isinstance(law, UniformTime):
         width = law.upper - law.lower
-        value = _constant(width, s, arith).tail / width
+        value = constant_spectrum(width, s, arith).tail / width
         return _by_series(value, s, width / 2, 1 / width, lambda k: width / (k + 1), arith)
     if not isinstance(law, ParetoTime | LognormalTime | WeibullTime):
         return _by_panels(law, s)
@@ -67,7 +67,7 @@ def spectrum_above(law: Time, s: Vector) -> Spectrum:
 def _by_series(
     value: Vector, s: Vector, mean: Number, radius: Number, ratio: Callable[[Vector], Vector], arith: Arith
 ) -> Spectrum:
-    """From the value, and within `radius` from the moments: `ratio(k)` is that of the Taylor coefficients k and k - 1."""
+    """From the value, or within `radius` from the Taylor coefficients, of which `ratio(k)` gives k over k - 1."""
     near = abs(s) < radius / 2
     divisor = np.where(near, arith.one, s)
     tail = (1 - value) / divisor
@@ -80,7 +80,7 @@ def _by_series(
     return Spectrum(value, tail, excess, mean)
 
 
-def _constant(length: Number, s: Vector, arith: Arith) -> Spectrum:
+def constant_spectrum(length: Number, s: Vector, arith: Arith) -> Spectrum:
     return _by_series(arith.exp(-length * s), s, length, 1 / length, lambda k: length / k, arith)
 
 

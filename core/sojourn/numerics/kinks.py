@@ -1,0 +1,172 @@
+"""The jumps and corners that laws with atoms or edges put into a waiting time, to take them out before inversion.
+
+For large s such a law's transform is a sum of delays exp(-sa) times series in y = rate / (s + rate). Sums and
+products of these have the same form, and each term has an elementary inverse. Whatever is subtracted from a transform
+is added back exactly, so dropping terms only slows the inversion and never biases it.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sojourn.numerics.arith import Arith, Matrix, Number, Vector
+from sojourn.numerics.bromwich import powers
+from sojourn.numerics.distributions import Atoms, Time
+from sojourn.numerics.general import ParetoTime, ScipyTime, UniformTime
+from sojourn.numerics.law_integrals import poisson_table
+from sojourn.numerics.lazy import lazy
+from sojourn.numerics.transforms import exponential_sums
+
+_PAIRS = 20_000  # a product keeps all pairs of delays up to this many, and beyond it those with a heavy member
+_ENTRIES = 2**19
+
+
+class Delayed(NamedTuple):
+    """Σ exp(-s delays[i]) terms[i, j] yʲ, where each term is a row vector."""
+
+    delays: Vector
+    terms: Matrix
+
+    @classmethod
+    def at(cls, delay: Number, row: Vector, orders: int, arith: Arith) -> "Delayed":
+        terms = arith.zeros((1, orders, len(row)))
+        terms[0, 0] = row
+        return cls(arith.zeros(1) + delay, terms)
+
+    @classmethod
+    def total(cls, parts: Sequence["Delayed"]) -> "Delayed":
+        delays, terms = (np.concatenate(column) for column in zip(*parts, strict=True))
+        kept = np.flatnonzero((terms != 0).any(axis=(1, 2)))
+        kept = kept[delays[kept].argsort(kind="stable")]
+        delays, terms = delays[kept], terms[kept]
+        firsts = np.flatnonzero(np.concatenate([[True], delays[1:] != delays[:-1]]))
+        return cls(delays[firsts], np.add.reduceat(terms, firsts)) if len(kept) else cls(delays, terms)
+
+    def by(self, matrix: Matrix) -> "Delayed":
+        return Delayed(self.delays, self.terms @ matrix)
+
+    def raised(self) -> "Delayed":
+        """Times y."""
+        return Delayed(self.delays, np.concatenate([0 * self.terms[:, :1], self.terms[:, :-1]], axis=1))
+
+    def _heaviest(self, count: int) -> Vector:
+        falling = 0.01 ** np.arange(self.terms.shape[1])
+        return (abs(self.terms).sum(axis=2).astype(float) @ falling).argsort()[::-1][:count]
+
+    def times(self, factor: "Delayed") -> "Delayed":
+        """The product with a series of scalars."""
+        mine, theirs = len(self.delays), len(factor.delays)
+        if keeps_all_pairs(self, factor):
+            left, right = np.divmod(np.arange(mine * theirs), max(theirs, 1))
+        else:
+            rows, columns = self._heaviest(max(1, _PAIRS // 8 // theirs)), factor._heaviest(_PAIRS // 8 // mine)
+            pairs = np.union1d(rows[:, None] * theirs + np.arange(theirs), np.arange(mine)[:, None] * theirs + columns)
+            left, right = np.divmod(pairs, theirs)
+        first, second = self.terms[left], factor.terms[right]
+        terms, orders = first * second[:, :1], self.terms.shape[1]
+        for order in np.flatnonzero((factor.terms[:, 1:] != 0).any(axis=(0, 2))) + 1:
+            terms[:, order:] += first[:, : orders - order] * second[:, order, None]
+        return Delayed.total([Delayed(self.delays[left] + factor.delays[right], terms)])
+
+
+def keeps_all_pairs(first: Delayed, second: Delayed) -> bool:
+    fewer, more = sorted((len(first.delays), len(second.delays)))
+    return fewer <= 2 or fewer * more <= _PAIRS
+
+
+def orders_for(tol: float) -> int:
+    """How many powers of y are worth carrying."""
+    return max(4, round(-math.log10(tol)) // 3 + 2)
+
+
+def has_kinks(law: Time) -> bool:
+    return bool(law.lower > 0 or law.upper < math.inf)
+
+
+def kink_rate(law: Time, orders: int) -> Number:
+    """The least rate at which the law's terms stay moderate."""
+    if isinstance(law, ParetoTime):
+        return (law.shape + orders // 2) / law.unit
+    width = law.upper - law.lower
+    return max(1 / law.moment(1), 1 / (1000 * width) if 0 < width < math.inf and not isinstance(law, Atoms) else 0)
+
+
+def edges(law: Time, rate: Number, orders: int) -> Delayed:
+    """The law's atoms, and the jumps of its density and their derivatives at the ends of its support."""
+    arith = law.arith
+    if isinstance(law, Atoms):
+        terms = arith.zeros((len(law.values), orders, 1))
+        terms[:, 0, 0] = law.weights
+        return Delayed(law.values, terms)
+    ends = arith.array([law.lower, law.upper] if law.upper < math.inf else [law.lower])
+    jumps = arith.zeros((len(ends), orders - 1))  # derivative j, over rate^(j + 1)
+    if isinstance(law, UniformTime):
+        jumps[:, 0] = arith.array([1, -1]) / (rate * (law.upper - law.lower))
+    elif isinstance(law, ParetoTime):
+        jumps[0] = -np.cumprod(-(law.shape + arith.array(np.arange(orders - 1))) / (rate * law.unit))
+    elif isinstance(law, ScipyTime):
+        inward = np.array([1, -1])[: len(ends)]
+        near, far = (law.pdf(ends + inward * step * law.scale()) for step in (1e-11, 1e-9))
+        jumps[:, 0] = np.where(abs(near - far) < 1e-3 * near, inward * near / rate, 0)
+    binomials = arith.array([[math.comb(j - 1, i) if j else 0 for j in range(orders)] for i in range(orders - 1)])
+    return Delayed.total([Delayed(ends, (jumps @ binomials)[:, :, None])])
+
+
+class Kinks:
+    """The function whose transform is y / rate times a series of scalars: a `Rough` part for `InvertedTime`.
+
+    A term yʲ after a delay a is the probability of j Poisson events between a and x. With `spread`, the function is
+    averaged over those further delays, which costs a pass over them for every point.
+    """
+
+    def __init__(self, series: Delayed, rate: Number, arith: Arith, spread: Atoms | None = None) -> None:
+        self.delays, self.terms = series.delays, series.terms[:, :, 0]
+        self.rate, self.arith, self.spread = rate, arith, spread
+
+    def transform(self, s: Vector) -> Vector:
+        y = self.rate / (s + self.rate)
+        sums = exponential_sums(self.delays, self.terms.T, s, self.arith)
+        values = (sums * powers(y, len(sums), self.arith)).sum(axis=0) * y / self.rate
+        if self.spread is None:
+            return values
+        return values * exponential_sums(self.spread.values, self.spread.weights[None], s, self.arith)[0]
+
+    @lazy
+    def _states(self) -> Matrix:
+        """At each delay, all terms so far as one series that starts there; by a scan of doubling strides."""
+        states, orders, stride = self.terms.copy(), self.terms.shape[1], 1
+        while stride < len(states):
+            passed = poisson_table(self.rate * (self.delays[stride:] - self.delays[:-stride]), orders, self.arith)
+            earlier = states[:-stride].copy()
+            for events in range(orders):
+                states[stride:, : orders - events] += passed[:, events, None] * earlier[:, events:]
+            stride *= 2
+        return np.concatenate([self.arith.zeros((1, orders)), states])
+
+    def _sum(self, states: Matrix, x: Vector) -> Vector:
+        index = np.searchsorted(self.delays, x, side="right")
+        since = np.maximum(x - self.delays[index - 1], self.arith.zero)
+        return (states[index] * poisson_table(self.rate * since, states.shape[1], self.arith)).sum(axis=1)
+
+    def _read(self, states: Matrix, x: Vector) -> Vector:
+        if self.spread is None:
+            return self._sum(states, x)
+        values, weights = self.spread.values, self.spread.weights
+        parts = np.array_split(x, 1 + len(x) * len(values) // _ENTRIES)
+        tables = (self._sum(states, (part[:, None] - values).reshape(-1)) for part in parts if len(part))
+        return np.concatenate([table.reshape(-1, len(values)) @ weights for table in tables])
+
+    def value(self, x: Vector) -> Vector:
+        return self._read(self._states, x)
+
+    def slope(self, x: Vector) -> Vector:
+        later = np.concatenate([self._states[:, 1:], 0 * self._states[:, :1]], axis=1)
+        return self.rate * self._read(later - self._states, x)
+
+
+def rough_parts(series: Delayed, rate: Number, arith: Arith, shift: Number = 0) -> list[Kinks]:
+    """The kinks, after 0, of the tail of X - `shift`, from the series of -E exp(-sX) / (1 - y)."""
+    later = series.delays > shift
+    return [Kinks(Delayed(series.delays[later] - shift, series.terms[later]), rate, arith)] if later.any() else []

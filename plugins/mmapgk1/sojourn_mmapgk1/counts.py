@@ -1,0 +1,195 @@
+"""The jobs of some classes that are present, or queued.
+
+Behind the job in service stand the rest of its batch and all that arrived during its age. The age has the transform
+f(s) Dk times the services ahead and the tail of its own, and the arrivals in a time y have the generating function
+exp(A(z) y), with A(z) = D0 + Σ Dk z^(counted jobs). So the age's transform is needed at the eigenvalues of -A(z).
+"""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from sojourn.errors import AccuracyError
+from sojourn.numerics.arith import Matrix, Number, Vector
+from sojourn.numerics.bromwich import powers, shared
+from sojourn.numerics.distributions import Count
+from sojourn.numerics.eigen import Eigen, eigen
+from sojourn.numerics.inversion import InvertedCount
+from sojourn.numerics.lazy import lazy
+from sojourn.numerics.shapes import DeferredCount
+from sojourn_mmapgk1.series import Series, polynomial
+from sojourn_mmapgk1.times import check_moment
+from sojourn_mmapgk1.workload import Expansion, Workload
+
+_ENTRIES = 2**18
+
+
+class Census:
+    """What `jobs` and `queued` of the classes `counted` share. Results come in that order."""
+
+    def __init__(self, workload: Workload, counted: Collection[int]) -> None:
+        self.workload, self.inputs, self.arith, self.counted = workload, workload.inputs, workload.arith, counted
+        self._factorial: dict[int, list[Vector]] = {}
+        self._on_circle = shared(self._generating)
+
+    @lazy
+    def _blocks(self) -> Matrix:
+        """The coefficients of A(z)."""
+        classes = self.inputs.classes
+        blocks = self.arith.zeros((1 + max(len(classes[k].marks) for k in self.counted), *self.inputs.d0.shape))
+        blocks[0] = self.inputs.d0
+        for k, job in enumerate(classes):
+            if k in self.counted:
+                blocks[1 : 1 + len(job.marks)] += job.marks
+            else:
+                blocks[0] += job.marks.sum(axis=0)
+        return blocks
+
+    def _arrivals(self, z: Vector) -> Matrix:
+        return np.tensordot(powers(z, len(self._blocks), self.arith).T, self._blocks, 1)
+
+    def _behind(self, z: Any, flow: Any, values: Sequence[Any], tails: Sequence[Any]) -> list[Any]:
+        """The sum over the job in service. `flow` applies the workload's transform to a mark."""
+        jobs = queued = 0
+        for k, job in enumerate(self.inputs.classes):
+            weight = z if k in self.counted else 1
+            places, ahead, total = 0, 1, 0
+            for mark in job.marks:
+                places, ahead = places * weight + ahead, ahead * values[job.law]
+                total = total + flow(mark) * places if mark.any() else total
+            total = total * tails[job.law]
+            jobs, queued = jobs + total * weight, queued + total
+        return [jobs, queued]
+
+    def _summed(self, z: Vector, basis: Eigen, rows: Matrix, values: Matrix, tails: Matrix) -> list[Matrix]:
+        """By point and eigenvalue. `rows` holds f at each, and the laws' `values` and `tails` are stacked by law."""
+        columns = basis.vectors.swapaxes(1, 2) * basis.inverse.sum(axis=2)[:, :, None]
+        return self._behind(z[:, None], lambda mark: ((rows @ mark) * columns).sum(axis=2), values, tails)
+
+    def _transforms(self, basis: Eigen) -> tuple[Matrix, Matrix, Matrix, Matrix]:
+        shape, found = basis.values.shape, self.workload.at(-basis.values.reshape(-1))
+        values, tails = (np.array([law[part].reshape(shape) for law in found.laws]) for part in (0, 1))
+        rows, errors = (found.busy + self.workload.idle).reshape(*shape, -1), found.busy_errors.reshape(*shape, -1)
+        return rows, errors, values, tails
+
+    def _generating(self, z: Vector) -> Matrix:
+        """The generating functions over busy times, and then a bound on the error of each."""
+        pieces = np.array_split(z, min(len(z), 1 + len(z) * self.inputs.order**2 // _ENTRIES))
+        return np.concatenate([self._generating_piece(piece) for piece in pieces], axis=1)
+
+    def _generating_piece(self, z: Vector) -> Matrix:
+        arrivals, eps = self._arrivals(z), self.arith.eps
+        basis = eigen(arrivals, self.arith)
+        rows, errors, values, tails = self._transforms(basis)
+        terms = np.array(self._summed(z, basis, rows, values, tails))
+        # An eigenvalue is known to eps times the norm, and a term changes on the scale of its distance from the pole.
+        distance = abs(self.workload.decay - basis.values) + (1 - self.inputs.load) / max(self.inputs.means) / 8
+        drift = abs(arrivals).max(axis=(1, 2))[:, None] * abs(basis.inverse).max(axis=2) / distance
+        relative = eps * (4 + drift) + errors.sum(axis=2) / abs(rows).sum(axis=2)
+        return np.concatenate([terms.sum(axis=2), (abs(terms) * relative).sum(axis=2)])
+
+    def _growth(self, z: Vector) -> Vector:
+        stack = np.tensordot(z[:, None] ** np.arange(len(self._blocks)), self._blocks.astype(float), 1)
+        return np.linalg.eigvals(stack).real.max(axis=1)
+
+    @lazy
+    def _radius(self) -> Number:
+        """Where the largest eigenvalue of A(z) reaches the workload's decay rate."""
+        low, high = 1e-14, min(30, 300 / len(self._blocks))
+        if self.workload.decay == 0:
+            return 1
+        for _ in range(4):
+            logs = np.geomspace(low, high, 12)
+            passed = int(np.logical_and.accumulate(self._growth(np.exp(logs)) < float(self.workload.decay)).sum())
+            low, high = logs[max(passed - 1, 0)], logs[min(passed, 11)]
+        return math.exp(low)
+
+    @lazy
+    def _smooth_from(self) -> int:
+        """Jobs that come in groups give the probabilities a period, which a heavy tail never damps."""
+        growth = self._growth(np.exp(1j * np.linspace(0, np.pi, 17)))
+        if len(self._blocks) == 2 and np.diff(growth).max() <= 1e-6 * abs(growth).max():
+            return 64
+        return 4096 if self._radius > 1 else 2**62
+
+    def _inverted(self, which: int, moment: Any) -> Count:
+        def generating(z: Vector) -> tuple[Vector, Vector]:
+            found = self._on_circle(z)
+            return found[which], self.arith.real(found[2 + which])
+
+        is_plain = self.arith.rational
+        return InvertedCount(
+            moment,
+            self.arith,
+            generating=generating,
+            at_zero=1 - self.inputs.load,
+            positive=self.inputs.load,
+            radius=1 if is_plain else self._radius,
+            tol=self.workload.tol,
+            smooth_from=64 if is_plain else self._smooth_from,
+            has_more_zeros=bool(which) or len(self.counted) < len(self.inputs.classes),
+        )
+
+    def _poisson_series(self, expansion: Expansion) -> list[Vector]:
+        z = Series(self.arith.array([1, 1] + [0] * (len(expansion.rows) - 2)))
+        rate = polynomial(self._blocks[:, 0, 0], z)
+        rate.terms[0] *= 0
+        work = polynomial(expansion.rows[:, 0], rate)
+        values, tails = (
+            [polynomial(law[part], rate) for law in expansion.laws] for part in (slice(-1), slice(1, None))
+        )
+        return [found.terms for found in self._behind(z, lambda mark: work * mark[0, 0], values, tails)]
+
+    def _near_one(self, expansion: Expansion, z: Vector) -> Matrix | None:
+        """Analytic functions with the same first derivatives at z = 1, where a heavy tail has a branch point.
+
+        Only the eigenvalue near 0 meets it, so there the transforms are replaced by their Taylor polynomials.
+        """
+        basis = eigen(self._arrivals(z), self.arith)
+        at = np.arange(len(z)), abs(basis.values).argmin(axis=1)
+        small, others = basis.values[at], basis.values.copy()
+        others[at] = -1 / max(self.inputs.means) + 0 * small
+        if self.arith.real(others).max() >= 0:
+            return None
+        rows, _, values, tails = self._transforms(basis._replace(values=others))
+        rows[at] = polynomial(expansion.rows, small[:, None])
+        for law, terms in enumerate(expansion.laws):
+            values[law][at], tails[law][at] = polynomial(terms[:-1], small), polynomial(terms[1:], small)
+        return np.array(self._summed(z, basis, rows, values, tails)).sum(axis=2)
+
+    def _cauchy_series(self, expansion: Expansion) -> list[Vector]:
+        """Taylor coefficients from a circle around 1. The last ones on it show the noise and the aliasing."""
+        arith, order = self.arith, len(expansion.rows) - 1
+        count = 2 * (order + 6) - 2 * round(math.log10(self.workload.tol))
+        gap = np.sort(-np.linalg.eigvals(self._blocks.sum(axis=0).astype(float)).real)[1]
+        rate = float(sum(self.inputs.classes[k].rate for k in self.counted))
+        radius = arith.number(min(1 / len(self._blocks), gap / rate / 2))
+        turns = arith.exp(arith.complex(0, 2 * arith.pi * (arith.array(np.arange(count)) + arith.one / 2) / count))
+        for _ in range(16):
+            found = self._near_one(expansion, 1 + radius * turns)
+            if found is not None:
+                terms = arith.real(found @ powers(1 / turns, count, arith).T) / count
+                noise = abs(terms[:, -4:]).max(axis=1) + arith.eps * abs(terms[:, 0])
+                if (noise <= self.workload.tol / 100 * terms[:, order]).all():
+                    return list(terms[:, : order + 1] / radius ** np.arange(order + 1))
+            radius /= 3
+        raise AccuracyError("rounding spoils this moment; loosen tol or add digits")
+
+    def moment(self, which: int, order: int) -> Number:
+        expansion = self.workload.expansion(order)
+        if expansion is None:
+            return self.arith.inf
+        check_moment(expansion.rows[-1].sum(), expansion.errors[-1].sum(), self.workload.tol)
+        if order not in self._factorial:
+            self._factorial[order] = (self._cauchy_series if self.inputs.order > 1 else self._poisson_series)(expansion)
+        # n^order = Σ onto[k] C(n, k), where onto[k] counts the maps from `order` things onto k.
+        onto = [sum((-1) ** (k - j) * math.comb(k, j) * j**order for j in range(k + 1)) for k in range(order + 1)]
+        return self._factorial[order][which] @ self.arith.array(onto)
+
+    def count(self, which: int, mean: Number) -> Count:
+        def moment(order: int) -> Number:
+            return mean if order == 1 else self.moment(which, order)
+
+        return DeferredCount(mean, lambda: self._inverted(which, moment), self.arith)
