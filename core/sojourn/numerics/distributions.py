@@ -148,7 +148,7 @@ class Table(Count):
 
 def tail_sums(probabilities: Vector) -> Vector:
     """The sums from each index to the end, smallest terms first."""
-    return np.cumsum(probabilities[::-1])[::-1]
+    return np.cumsum(probabilities[::-1], axis=0)[::-1]
 
 
 class Atoms(Time):

@@ -1,5 +1,6 @@
 """Counts with a matrix-geometric tail."""
 
+from abc import abstractmethod
 from math import comb
 
 import numpy as np
@@ -10,7 +11,43 @@ from sojourn.numerics.lazy import lazy
 from sojourn.numerics.powers import Ladder
 
 
-class MatrixGeometricCount(Count):
+class GeometricTail(Count):
+    """The moments of a count that has a `head` and then goes on as first · rateᵏ · closing, however `rate` is held."""
+
+    head: Vector
+    first: Vector
+    closing: Vector
+    _columns: list[Vector]
+
+    @abstractmethod
+    def _advanced(self, column: Vector) -> Vector:
+        """rate · column."""
+
+    @abstractmethod
+    def _summed(self, column: Vector) -> Vector:
+        """(I - rate)⁻¹ column."""
+
+    def _power_sum(self, order: int) -> Vector:
+        """Σ k^order rateᵏ closing, from the expansion of (k + 1)^order."""
+        columns = self._columns
+        while (known := len(columns)) <= order:
+            lower = sum(comb(known, j) * column for j, column in enumerate(columns))
+            columns.append(self._summed(self._advanced(lower) if known else self.closing))
+        return columns[order]
+
+    def _about(self, centre: Number, order: int) -> Number:
+        offset = len(self.head) - centre
+        tail = sum(comb(order, j) * offset ** (order - j) * (self.first @ self._power_sum(j)) for j in range(order + 1))
+        return self.head @ (self.arith.array(np.arange(len(self.head))) - centre) ** order + tail
+
+    def moment(self, order: int) -> Number:
+        return self._about(self.arith.zero, order)
+
+    def variance(self) -> Number:
+        return self._about(self.moment(1), 2)
+
+
+class MatrixGeometricCount(GeometricTail):
     """P(X = n) is head[n] for n < len(head), and P(X = len(head) + k) = first · rateᵏ · closing.
 
     `closing` defaults to ones. Pass `total` = (I - rate)⁻¹ where it is known more accurately than by subtraction.
@@ -44,24 +81,11 @@ class MatrixGeometricCount(Count):
         head = np.concatenate([self.cdf(np.array([threshold])), self.head[threshold + 1 :]])
         return MatrixGeometricCount(head, first, self.rate, self.arith, closing=self.closing, total=self.total)
 
-    def _power_sum(self, order: int) -> Vector:
-        """Σ k^order rateᵏ closing, from the expansion of (k + 1)^order."""
-        columns = self._columns
-        while (known := len(columns)) <= order:
-            lower = sum(comb(known, j) * column for j, column in enumerate(columns))
-            columns.append(self.total @ (self.rate @ lower if known else self.closing))
-        return columns[order]
+    def _advanced(self, column: Vector) -> Vector:
+        return self.rate @ column
 
-    def _about(self, centre: Number, order: int) -> Number:
-        offset = len(self.head) - centre
-        tail = sum(comb(order, j) * offset ** (order - j) * (self.first @ self._power_sum(j)) for j in range(order + 1))
-        return self.head @ (self.arith.array(np.arange(len(self.head))) - centre) ** order + tail
-
-    def moment(self, order: int) -> Number:
-        return self._about(self.arith.zero, order)
-
-    def variance(self) -> Number:
-        return self._about(self.moment(1), 2)
+    def _summed(self, column: Vector) -> Vector:
+        return self.total @ column
 
     def _read(self, head: Vector, n: Vector, column: Vector) -> Vector:
         values = self.arith.zeros(len(n))

@@ -80,6 +80,20 @@ def closed_classes(generator: Matrix) -> list[Vector]:
     return classes
 
 
+def limit_laws(generator: Matrix, start: Vector, arith: Arith) -> list[tuple[Number, Vector]]:
+    """For each closed class, the probability of ending there from `start`, and its stationary vector."""
+    classes, laws = closed_classes(generator), []
+    passing = ~np.any(classes, axis=0)
+    if passing.any():
+        leaving = generator[passing] * ~passing
+        start = start + start[passing] @ occupancy(generator[passing][:, passing], leaving.sum(axis=1), arith) @ leaving
+    for kept in classes:
+        law = arith.zeros(len(generator))
+        law[kept] = stationary(generator[np.ix_(kept, kept)], arith)
+        laws.append((start[kept].sum(), law))
+    return laws
+
+
 def mean_drift(phases: Matrix, rises: Vector, arith: Arith) -> Number:
     """The mean of `rises` under the chain `phases`; the largest mean, if it has several closed classes."""
     try:
