@@ -1,0 +1,116 @@
+"""Open, closed and mixed networks, one station at a time."""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+
+from sojourn.hooks import Options, Verdict, hookimpl, screen
+from sojourn.model import Feature, Model, Network
+from sojourn.result import Solution
+
+_ACCEPTS = "networks in continuous time whose closed jobs never block"
+_GIVES = "every metric, by station and class and end to end; approximate"
+_FLOWS = {
+    "dec.spectral": "flows carry their variability over all time scales",
+    "dec.mmap": "flows are compressed departure processes",
+    "mna": "flows carry a rate and a variability, as in QNA",
+    "dec.source": "flows are the sources, rescaled",
+    "dec.source.mmap": "flows are the sources, rescaled",
+    "dec.poisson": "flows carry only a rate",
+}
+ABOUT = {
+    method: {
+        "accepts": _ACCEPTS,
+        "gives": f"{_GIVES}: {flows}",
+        "costs": "one small queue for each station, and the cube of stations times classes",
+    }
+    for method, flows in _FLOWS.items()
+}
+
+ERRORS = {
+    "dec.spectral": (0.02, 0.04, 0.1),
+    "dec.mmap": (0.15, 0.15, 0.2),
+    "mna": (0.2, 0.15, 0.2),
+    "dec.source": (0.25, 0.2, 0.25),
+    "dec.source.mmap": (0.25, 0.2, 0.25),
+    "dec.poisson": (0.3, 0.2, 0.3),
+}
+"""The mean error in a station's jobs on random networks: open, closed and small enough to condition, and the rest."""
+
+MAX_STOPS = 4_000
+MAX_SPECTRAL_STOPS = 1_000
+_MAX_CONVOLUTION = 4e6
+
+_HANDLES = frozenset(Feature) - {Feature.SLOTS, Feature.BLOCKING, Feature.TRANSIENT, Feature.PASSAGE}
+_UNCALIBRATED = frozenset(
+    {
+        Feature.CAPACITY,
+        Feature.PATIENCE,
+        Feature.RETRIAL,
+        Feature.SPEEDS,
+        Feature.PRIORITY,
+        Feature.PREEMPTION,
+        Feature.FORKS,
+        Feature.BATCH_ARRIVALS,
+        Feature.BATCH_SERVICE,
+        Feature.CORRELATED_SERVICE,
+    }
+)
+_FURTHER_ERROR = 0.04  # measured on networks with these features
+
+
+def can_condition(model: Network) -> bool:
+    """Whether all jobs are closed and whole, and few enough to enumerate the chains' population vectors."""
+    if not model.features.isdisjoint({Feature.OPEN, Feature.FORKS, Feature.BATCH_SERVICE, Feature.RETRIAL}):
+        return False
+    sizes = [sum(model.classes[name].population or 0 for name in chain) for chain in model.routing.chains]
+    depth = min(sum(sizes), 40 + max(queue.servers for queue in model.queues.values()))
+    return math.prod(size + 1 for size in sizes) * len(sizes) * depth * len(model.queues) <= _MAX_CONVOLUTION
+
+
+def expected_error(model: Network, method: str) -> float:
+    kind = 0 if Feature.CLOSED not in model.features else 1 if can_condition(model) else 2
+    return math.hypot(ERRORS[method][kind], 0 if model.features.isdisjoint(_UNCALIBRATED) else _FURTHER_ERROR)
+
+
+@lru_cache(maxsize=64)
+def _refusals(reason: str) -> tuple[Verdict, ...]:
+    return tuple(Verdict.refuse(method, reason) for method in _FLOWS)
+
+
+def _obstacles(model: Network) -> Iterator[str]:
+    for name, job_class in model.routing.inside_forks:
+        if name in model.queues and model.queues[name].sheds(job_class):
+            yield f"station {name!r} can shed tasks between a fork and its join; ask for method='simulate'"
+    for name, features in model.station_features.items():
+        if Feature.RETRIAL in features and isinstance(getattr(model.queues[name].retrial, "threshold", 0), tuple):
+            yield f"station {name!r} has a threshold by arrival phase, which a flow between stations does not have"
+        if Feature.RETRIAL in features and not model.routing.closed_stops.isdisjoint((name, c) for c in model.classes):
+            yield f"closed jobs retry at station {name!r}; ask for method='simulate'"
+
+
+@hookimpl
+def applicable(model: Model, options: Options) -> tuple[Verdict, ...]:
+    if refusal := screen("dec.spectral", model, options, Network, _HANDLES):
+        return _refusals(refusal.reason)
+    assert isinstance(model, Network)
+    for reason in _obstacles(model):
+        return _refusals(reason)
+    stops, rounds = len(model.routing.links), 1 if Feature.CLOSED not in model.features else 8
+
+    def verdict(method: str) -> Verdict:
+        limit, solves = (MAX_SPECTRAL_STOPS, 200) if method == "dec.spectral" else (MAX_STOPS, 1)
+        if stops > limit:
+            size = f"jobs reach {stops:,} pairs of station and class, and the limit is {limit:,}"
+            return Verdict.refuse(method, f"{size}; merge classes, or choose another method")
+        cost = rounds * (len(model.queues) * (1e-2 if method == "dec.mmap" else 1e-3) + solves * 5e-11 * stops**3)
+        return Verdict.accept(method, _FLOWS[method], exact=False, error=expected_error(model, method), cost=cost)
+
+    return tuple(map(verdict, _FLOWS))
+
+
+@hookimpl
+def solve(model: Network, options: Options) -> Solution:
+    from sojourn_decomposition.engine import decompose
+
+    return decompose(model, str(options.method))

@@ -1,0 +1,140 @@
+"""One desk, solved through the selector."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from sojourn import selector
+from sojourn.errors import AccuracyError, NoMethodError, UnstableError
+from sojourn.model import Law
+from sojourn.numerics.arith import DOUBLE, Vector
+from sojourn.numerics.distributions import Variable
+from sojourn.numerics.journeys import Walk, journey
+from sojourn.numerics.shapes import DeferredTime
+from sojourn.result import Metrics, Readings, Result
+from sojourn_decomposition.borrowed import ALONE, borrowed_count, borrowed_time
+from sojourn_decomposition.layout import Traffic
+from sojourn_decomposition.stand_ins import Feed, StandIn, stand_ins
+
+_TOL = 1e-5  # far below the error of the decomposition, and it spares the stations' methods their refinements
+
+
+def _solved(traffic: Traffic, row: int, feed: Feed) -> tuple[StandIn, Result]:
+    name, refusals = traffic.layout.desks[row].name, []
+    for stand_in in stand_ins(traffic, row, feed):
+        try:
+            return stand_in, selector.solve(stand_in.queue, tol=_TOL)
+        except NoMethodError as refusal:
+            refusals.append(refusal)
+        except UnstableError as error:
+            cause = str(error).removeprefix("the queue is unstable: ")
+            raise UnstableError(f"station {name!r} is unstable: {cause}", error.load) from None
+        except AccuracyError as error:
+            raise AccuracyError(f"station {name!r}: {error}") from None
+    raise NoMethodError(f"no method solves station {name!r} alone; ask for method='simulate'", refusals[0].reasons)
+
+
+def wait_and_service(wait: Variable, service: Law) -> Variable:
+    def build() -> Variable:
+        walk = Walk(np.array([1.0, 0.0]), np.eye(2, k=1), np.array([0.0, 1.0]), np.zeros(2), DOUBLE)
+        return journey(walk, [wait, service.variable()], ALONE)
+
+    return DeferredTime(wait.moment(1) + float(service.mean), build, DOUBLE, ALONE)
+
+
+class Answer:
+    """Arrays are by class. An admitted job stays for its `work` and its `delay`, which the engine may yet adjust.
+
+    `rates` are those that the stand-in was offered, until the engine sets the true ones.
+    """
+
+    def __init__(self, traffic: Traffic, row: int, feed: Feed) -> None:
+        self.desk = desk = traffic.layout.desks[row]
+        self.stand_in, self.result = _solved(traffic, row, feed)
+        self.rates = self._seen = traffic.rates[desk.stops]
+        self.is_split = self.stand_in.is_pooled and len(desk.classes) > 1
+        is_whole = self.stand_in.is_pooled or len(desk.classes) == 1
+        self._parts: list[Metrics] = [self.result if is_whole else self.result.of(job_class=c) for c in desk.classes]
+        self.admitted = self.passing = np.ones(len(desk.classes))
+        if desk.sheds:
+            self.admitted = 1 - np.array([part.loss_probability for part in self._parts])
+            self.passing = self.admitted - np.array([part.abandon_probability for part in self._parts])
+        self._means, self.scv = traffic.layout.laws[desk.stops, 0], traffic.laws[row].scv
+        self.work = self._means * self.passing / self.admitted
+        self.has_pace = desk.station.speeds is None and desk.station.service_of(desk.classes[0]).max_batch == 1
+        self.delay = self.own_delay = self._delays()
+        stretch = self.stand_in.stretch * feed.correction if self.has_pace else 1
+        if desk.sheds:  # the stretch is meant for a queue that can grow, so it fades as soon as jobs are shed
+            stretch = stretch ** (self.passing.min() ** 50)
+        self.delay = self.delay * stretch
+
+    def _delays(self) -> Vector:
+        """Where speeds or batches set the pace, `work` is the stand-in's time in service."""
+        flows, station = self._seen * self.admitted, self.desk.station
+        if station.discipline == "delay" and self.has_pace:
+            return np.zeros(len(flows))
+        by_work = flows * self.work / (flows @ self.work) if self.is_split else 1
+        jobs = np.array([part.jobs.mean() for part in self._parts])
+        if not self.has_pace:
+            self.work = by_work * (jobs - np.array([part.queued.mean() for part in self._parts])) / flows
+        if not self.is_split:
+            return np.maximum(jobs / flows - self.work, 0)
+        return np.maximum(jobs - flows @ self.work, 0) * (1 / flows.sum() if station.makes_wait else by_work / flows)
+
+    @property
+    def wait(self) -> float:
+        """The mean delay of all classes."""
+        return float(self.rates @ self.delay / self.rates.sum())
+
+    def counts(self, index: int | None) -> Readings:
+        """Of one class, or of all."""
+        metrics, chosen = (self.result, slice(None)) if index is None else (self._parts[index], slice(index, index + 1))
+        station, flows = self.desk.station, (self.rates * self.admitted)[chosen]
+        queued = float(flows @ self.delay[chosen])
+        is_all = len(flows) == len(self.rates)
+        jobs = queued + float(flows @ self.work[chosen])
+        return {
+            "jobs": borrowed_count(lambda: metrics.jobs, jobs, station.servers if is_all else 0),
+            "queued": borrowed_count(lambda: metrics.queued, queued if station.makes_wait else 0.0),
+        }
+
+    def wait_probability(self, index: int) -> float:
+        return float(self._parts[index].wait_probability)
+
+    def utilization(self, index: int) -> float:
+        station = self.desk.station
+        if self.has_pace:
+            return float(self.rates[index] * self.passing[index] * self._means[index]) / station.servers
+        whole = self._seen @ self._means if self.is_split else self._seen[index] * self._means[index]
+        return float(self._parts[index].utilization * self.rates[index] * self._means[index] / whole)
+
+    def waiting_time(self, index: int, name: str) -> Variable:
+        part, own = self._parts[index], self.own_delay[index]
+        distribution = getattr(part, name)
+        mean = distribution.mean() * self.delay[index] / own if 0 < own < np.inf else None
+        return borrowed_time(distribution, mean, lambda: part.wait_probability)
+
+    def sojourn_time(self, index: int, wait: Callable[[], Variable]) -> Variable:
+        station, mean = self.desk.station, float(self.work[index] + self.delay[index])
+        service = station.service_of(self.desk.classes[index])
+        if isinstance(service, Law) and self.has_pace:
+            if station.discipline == "delay":
+                return DeferredTime(mean, service.variable, DOUBLE)
+            is_changed = not self.stand_in.has_own_laws or self.delay[index] != self.own_delay[index]
+            if is_changed and station.discipline in ("fcfs", "priority") and self.work[index] == self._means[index]:
+                return DeferredTime(mean, lambda: wait_and_service(wait(), service), DOUBLE, ALONE)
+        return DeferredTime(mean, lambda: borrowed_time(self._parts[index].sojourn_time, mean), DOUBLE, ALONE)
+
+    def readings(self, index: int) -> Readings:
+        part, wait = self._parts[index], partial(self.waiting_time, index, "waiting_time")
+        return self.counts(index) | {
+            "throughput": float(self.rates[index] * self.passing[index]),
+            "utilization": partial(self.utilization, index),
+            "loss_probability": lambda: part.loss_probability,
+            "abandon_probability": lambda: part.abandon_probability,
+            "wait_probability": partial(self.wait_probability, index),
+            "waiting_time": wait,
+            "served_waiting_time": partial(self.waiting_time, index, "served_waiting_time"),
+            "sojourn_time": partial(self.sojourn_time, index, wait),
+        }

@@ -1,0 +1,130 @@
+"""A stand-in queue's distributions, taken over by the network and reshaped to the means that it has found."""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sojourn.errors import AccuracyError, ApproximationWarning, NoMethodError
+from sojourn.numerics.arith import DOUBLE, Number, Vector
+from sojourn.numerics.distributions import Atoms, Count, Table, Time, Unavailable, Variable
+from sojourn.numerics.shapes import DeferredCount, DeferredTime, count_like, known_moments, time_like
+from sojourn.result import Distribution
+
+ALONE = "each station is solved alone, with a fitted stream of arrivals"
+_LONGEST_TABLE = 2**17
+
+
+class _Borrowed(Variable):
+    arith, approximation = DOUBLE, ALONE
+
+    def __init__(self, distribution: Distribution, unit: float = 1) -> None:
+        self._distribution, self._unit = distribution, unit
+
+    def _read(self, name: str, *arguments: Any) -> Any:
+        try:
+            with warnings.catch_warnings():  # the network's result says that all its shapes are approximate
+                warnings.simplefilter("ignore", ApproximationWarning)
+                return getattr(self._distribution, name)(*arguments)
+        except NoMethodError as error:
+            raise Unavailable(str(error)) from None
+
+    def moment(self, order: int) -> Number:
+        return self._read("moment", order) * self._unit**order
+
+    def sf(self, x: Vector) -> Vector:
+        return self._read("sf", x / self._unit)
+
+    def cdf(self, x: Vector) -> Vector:
+        return self._read("cdf", x / self._unit)
+
+    def quantile(self, below: Vector, above: Vector) -> Vector:
+        found, is_low = np.zeros(len(below)), below < above
+        for side, name, chances in ((is_low, "ppf", below), (~is_low, "isf", above)):
+            if side.any():
+                found[side] = self._read(name, chances[side])
+        return found * self._unit
+
+    def has_shape(self) -> bool:
+        try:
+            self.sf(np.zeros(1))
+            self.lower, self.upper = self._read("ppf", [0, 1]) * self._unit
+        except Unavailable:
+            return False
+        return True
+
+
+class _BorrowedTime(_Borrowed, Time):
+    def pdf(self, x: Vector) -> Vector:
+        return self._read("pdf", x / self._unit) / self._unit
+
+
+class _BorrowedCount(_Borrowed, Count):
+    def pmf(self, n: Vector) -> Vector:
+        return self._read("pmf", n)
+
+
+def borrowed_time(
+    distribution: Distribution, mean: float | None = None, positive: Callable[[], float] = lambda: 1
+) -> Time:
+    """The time in the unit that gives it this mean. Where its shape is unknown, it is `positive` with some chance."""
+    own = distribution.mean()
+    unit = 1 if mean is None or not 0 < own < math.inf else mean / own
+    if not own * unit > 0:
+        return Atoms.at(0, DOUBLE)
+
+    def build() -> Time:
+        time = _BorrowedTime(distribution, unit)
+        return time if time.has_shape() else time_like(known_moments(time, 3), DOUBLE, at_zero=1 - positive())
+
+    return DeferredTime(own * unit, build, DOUBLE, ALONE)
+
+
+def borrowed_count(distribution: Callable[[], Distribution], mean: float, kept: int = 0) -> Count:
+    """The count with its tail beyond `kept` jobs raised to the power that gives it this mean.
+
+    A geometric tail stays geometric, as it does when a queue's variability changes or its jobs are thinned.
+    """
+
+    def build() -> Count:
+        count = _BorrowedCount(distribution())
+        own, *second = known_moments(count, 2)
+        if not count.has_shape():
+            spread = second[0] / own - own - 1 if second and own else own
+            return count_like(mean, mean * (1 + spread * mean / (own or 1)), DOUBLE)
+        return count if math.isclose(own, mean, rel_tol=1e-9) or own == math.inf else _reshaped(count, mean, kept)
+
+    return DeferredCount(mean, build, DOUBLE, ALONE)
+
+
+def _reshaped(count: Count, mean: float, kept: int) -> Count:
+    length = 4 * (kept + 16)
+    while True:
+        tail = np.append(1, count.sf(np.arange(length)))
+        kept = kept if tail[1 : kept + 1].sum() < mean and tail[kept + 1] > 0 else 0
+        tail = tail[: kept + 1 + np.count_nonzero(tail[kept + 1 :])]
+        goal = (mean - tail[1 : kept + 1].sum()) / tail[kept]
+        logs = np.log(np.minimum(tail[kept + 1 :] / tail[kept], 1 - 1e-12))
+        if len(tail) <= length and not 0 < goal < len(logs):
+            return count_like(mean, mean, DOUBLE)
+        if 2 * goal < len(logs) or len(tail) <= length:
+            tail[kept + 1 :] = tail[kept] * np.exp(_power(logs, goal) * logs)
+            if len(tail) <= length or tail[-1] < 1e-13:
+                return Table(np.maximum(-np.diff(tail, append=0), 0), DOUBLE)
+        if (length := 4 * length) > _LONGEST_TABLE:
+            variance = count.variance() * (mean / count.moment(1)) ** 2
+            return count_like(mean, variance, DOUBLE)
+
+
+def _power(logs: Vector, goal: float) -> float:
+    """The p with Σ exp(p logs) = goal. The logarithm of the sum is convex, so Newton's method rises to it from 0."""
+    power = 0.0
+    for _ in range(200):
+        terms = np.exp(power * logs)
+        gap = math.log(terms.sum() / goal)
+        if abs(gap) < 1e-12:
+            return power
+        power -= gap * terms.sum() / (terms @ logs)
+    raise AccuracyError("the tail of a count could not be fitted to its mean; read the mean")

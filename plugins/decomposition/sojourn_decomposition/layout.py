@@ -1,0 +1,148 @@
+"""A network as arrays over its stops, and the traffic that it carries in one round of the fixed point."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sojourn.model import Fork, Join, Network, Source, Station
+from sojourn.numerics.arith import DOUBLE, Matrix, Vector
+from sojourn.numerics.lazy import lazy
+from sojourn_decomposition.bursts import Moments, moments_of, pooled
+
+
+class Desk(NamedTuple):
+    """A serving station that jobs come to. Its `classes` are at consecutive `stops`."""
+
+    name: str
+    station: Station
+    classes: tuple[str, ...]
+    stops: slice
+    sheds: bool
+
+    @property
+    def speed(self) -> float:
+        """The work that it does per time unit when crowded."""
+        station = self.station
+        if station.speeds is not None:
+            return float(station.speeds[-1])
+        return np.inf if station.discipline == "delay" else station.servers
+
+
+class Origin(NamedTuple):
+    """An open class."""
+
+    name: str
+    stop: int
+    arrival: Source
+
+
+class Layout:
+    """The stops of desks come first, then those of forks, joins and round robins.
+
+    `links` holds the chance that a job or task goes from stop to stop; the tasks that reach a join count for a
+    fraction of a job each. `members` marks each desk's stops, and `visits` has a row for each closed chain.
+    """
+
+    def __init__(self, model: Network) -> None:
+        self.model, routing = model, model.routing
+        self.desks: list[Desk] = []
+        self.stops: list[tuple[str, str]] = []
+        for name, station in model.queues.items():
+            if classes := routing.visitors[name]:
+                own = slice(len(self.stops), len(self.stops) + len(classes))
+                self.desks.append(Desk(name, station, classes, own, any(map(station.sheds, classes))))
+                self.stops += [(name, job_class) for job_class in classes]
+        self.served = len(self.stops)
+        self.stops += [stop for stop in routing.links if stop[0] not in model.queues]
+        self.index = {stop: row for row, stop in enumerate(self.stops)}
+        self.desk_of = np.array([row for row, desk in enumerate(self.desks) for _ in desk.classes])
+        self.members = np.zeros((len(self.desks), len(self.stops)))
+        self.members[self.desk_of, np.arange(self.served)] = 1
+        self.origins = [
+            Origin(name, self.index[routing.entries[name]], model.arrival_of(name)) for name in model.open_classes
+        ]
+        self.entering = np.zeros(len(self.stops))
+        for origin in self.origins:
+            self.entering[origin.stop] = float(origin.arrival.rate)
+        self.visits = np.array([self._by_stop(chain[0]) for chain in routing.chains]).reshape(-1, len(self.stops))
+        self.populations = np.array([sum(model.classes[c].population or 0 for c in chain) for chain in routing.chains])
+        self.speeds = np.array([desk.speed for desk in self.desks])
+        self.links = self._links()
+
+    def _by_stop(self, origin: str) -> Vector:
+        visits = self.model.visits(DOUBLE)[origin]
+        return np.array([visits.get(stop, 0.0) for stop in self.stops])
+
+    def _links(self) -> Matrix:
+        links = np.zeros((len(self.stops), len(self.stops)))
+        for stop, targets in self.model.routing.links.items():
+            for target, probability in targets:
+                links[self.index[stop], self.index[target]] += float(probability)
+        if self.forks:
+            rates = np.array([self._by_stop(origin) for origin in self.model.routing.entries]).sum(axis=0)
+            joins = [row for row, stop in enumerate(self.stops) if isinstance(self.model.stations[stop[0]], Join)]
+            links[:, joins] *= rates[joins] / (rates @ links[:, joins])
+        return links
+
+    @lazy
+    def forks(self) -> list[int]:
+        return self.stops_of(Fork)
+
+    def stops_of(self, kind: type) -> list[int]:
+        """The stops at stations of one kind that only routes."""
+        routing = range(self.served, len(self.stops))
+        return [row for row in routing if isinstance(self.model.stations[self.stops[row][0]], kind)]
+
+    @lazy
+    def laws(self) -> Matrix:
+        """The `Moments` of the service at each serving stop."""
+        known: dict[int, Moments] = {}
+        services = [desk.station.service_of(job_class) for desk in self.desks for job_class in desk.classes]
+        for service in services:
+            if id(service) not in known:
+                known[id(service)] = moments_of(service)
+        return np.array([known[id(service)] for service in services])
+
+    def open_rates(self, passing: Vector, only: Origin | None = None) -> Vector:
+        """The open jobs offered to each stop, if these fractions go on from it."""
+        rates = np.zeros(len(self.stops))
+        entering = self.entering if only is None else self.entering * (np.arange(len(rates)) == only.stop)
+        if self.origins:
+            kept = np.flatnonzero(~self.visits.any(axis=0))
+            moves = (passing[:, None] * self.links)[kept][:, kept]
+            rates[kept] = DOUBLE.solve_left(entering[kept], np.eye(len(kept)) - moves)
+        return rates
+
+
+class Traffic:
+    """The `rates` offered to the stops and the fractions `passing` on.
+
+    `waits` holds each desk's mean wait in the round before; it is NaN where a desk waits as an unlimited queue would.
+    """
+
+    def __init__(self, layout: Layout, rates: Vector, passing: Vector, waits: Vector | None = None) -> None:
+        self.layout, self.rates, self.passing = layout, rates, passing
+        self.waits = np.full(len(layout.desks), np.nan) if waits is None else waits
+        self.totals = layout.members @ rates
+        self.shares = rates[: layout.served] / self.totals[layout.desk_of]
+        self.laws = [
+            pooled(self.shares[desk.stops], layout.laws[desk.stops])
+            if len(desk.classes) > 1
+            else Moments(*layout.laws[desk.stops.start].tolist())
+            for desk in layout.desks
+        ]
+        self.means, self.scvs, self.skews = np.array(self.laws).T
+        self.offered = self.totals * self.means / layout.speeds
+        work = (rates * passing)[: layout.served] * layout.laws[:, 0]
+        self.loads = np.bincount(layout.desk_of, work) / layout.speeds
+
+    @lazy
+    def between(self) -> Matrix:
+        """The rates from desk to desk, through whatever only routes."""
+        layout, served = self.layout, self.layout.served
+        links = layout.links[:served, :served]
+        if served < len(layout.stops):
+            inner = np.eye(len(layout.stops) - served) - layout.links[served:, served:]
+            links = links + layout.links[:served, served:] @ DOUBLE.solve(inner, layout.links[served:, :served])
+        members = layout.members[:, :served]
+        return (members * (self.rates * self.passing)[:served]) @ links @ members.T
