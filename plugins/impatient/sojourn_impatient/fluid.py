@@ -1,0 +1,169 @@
+"""BMAP/M/s+G, with the offered wait as a Markov fluid queue whose rates change with the level.
+
+The wait falls at rate 1, and jumps by an exponential time of rate c = sμ when a job stays. By arrival phase, let f(x)
+be its density and g(x) the rate of jumps across x. With G the cdf of patience, and for single arrivals,
+-f' = f (D0 + G D1) + c g and g' = (1 - G) f D1 - c g. In a batch, g also counts the jobs that have yet to decide.
+Gursoy, Mehr and Akar make G a step function; here each panel is solved by collocation with G as it is.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sojourn.numerics.arith import Matrix, Number, Vector
+from sojourn.numerics.distributions import Count, CountMoments
+from sojourn.numerics.levels import stationary_levels
+from sojourn_impatient.chain import lowest_level, rows
+from sojourn_impatient.mesh import Mesh
+from sojourn_impatient.offered import Centre, Resolver, Sampled
+from sojourn_impatient.steady import Steady
+from sojourn_impatient.times import Waits
+
+_ENTRIES = 2_000_000
+
+
+class _Panel(NamedTuple):
+    """What a panel makes of the jumps that enter from below and, in its last rows, of the density from above."""
+
+    density: Matrix  # by entry, node and phase
+    jumps: Matrix  # by entry, jobs yet to decide, node and phase
+    deciding: Matrix  # by entry, class and node
+
+
+class Fluid(Steady):
+    def __init__(self, centre: Centre, depth: float) -> None:
+        super().__init__(centre, depth)
+        arith = self.arith
+        self.arrivals = centre.queue.arrivals(arith)
+        self.order, self.batch = self.arrivals.order, len(self.arrivals.batches)
+        self.fastest = centre.drain - self.arrivals.d0.min()
+        self.resolver = Resolver(centre, depth, self.fastest, stiff=True)
+        self._panels: dict[tuple[Number, Number], _Panel] = {}
+        # The levels below the servers need only the returns to 0, so a guess of what enters finds the mesh first.
+        self._entering = np.concatenate([self.arrivals.phase @ batch for batch in self.arrivals.batches])
+        mesh, _ = self.resolver.resolve(self._density, self.resolver.first_mesh())
+        self.bottom = lowest_level(centre, max(depth, 750))
+        self.vectors, entering = self._boundary()
+        if entering.any():
+            self._entering = entering / entering.max()
+        self.mesh, sampled = self.resolver.resolve(self._density, mesh)
+        shrink = arith.exp(-self._log_peak)
+        total = shrink + entering.max() * self.mesh.integral(self.resolver.kept(sampled.others[0]))
+        self.vectors, self._unit = self.vectors * (shrink / total), entering.max() / total
+        self.free, self._deciding = self.vectors.sum(axis=1), sampled.densities
+        bulk = self.mesh.x[sampled.others[0] > sampled.others[0].max() / 1000]
+        self.error = self.resolver.target + 4 * arith.eps * float(self.fastest * bulk.max() + len(self.free) + depth)
+
+    def _solved(self, widths: Vector, tails: list[Matrix], heads: list[Matrix]) -> list[_Panel]:
+        """Collocation on many panels at once. The jumps are eliminated first, since they act on all phases alike."""
+        arith, rule, order, batch, drain = self.arith, self.resolver.rule, self.order, self.batch, self.centre.drain
+        count, nodes, eye = len(widths), len(rule.nodes), arith.eye(len(rule.nodes))
+        falling, rising = widths[:, None, None] * rule.to_right, widths[:, None, None] * rule.from_left
+        damping = arith.inv(eye + drain * rising)
+        carried, spread = damping.sum(axis=2), damping @ rising
+        # From where a job decides to where the next one does: the same place if it leaves, else the end of its jump.
+        passes = [
+            head[:, None, :] * eye + drain * spread * tail[:, None, :] for tail, head in zip(tails, heads, strict=True)
+        ]
+        system = falling[:, :, None, :, None] * self.arrivals.d0.T[:, None, :]
+        for one, marks in zip(passes, self.arrivals.marks, strict=True):
+            effect = falling
+            for mark in marks:
+                effect = effect @ one
+                system += effect[:, :, None, :, None] * mark.T[:, None, :]
+        landings = [drain * carried[..., None]]
+        while len(landings) < batch:
+            landings.append(passes[0] @ landings[-1])
+        sources = np.concatenate([falling @ np.concatenate(landings, axis=2), arith.ones((count, nodes, 1))], axis=2)
+        sources = (sources[:, :, None, :, None] * arith.eye(order)[:, None, :]).reshape(count, nodes * order, -1)
+        density = arith.solve(arith.eye(nodes * order) - system.reshape(count, nodes * order, -1), sources)
+        density = density.swapaxes(1, 2).reshape(count, -1, nodes, order)
+
+        jumps, deciding = arith.zeros((count, density.shape[1], batch, nodes, order)), [0] * len(tails)
+        handed = 0
+        for behind in range(batch - 1, -1, -1):
+            lane = jumps[:, :, behind]
+            lane[:, behind * order : (behind + 1) * order] = carried[:, None, :, None] * arith.eye(order)[:, None, :]
+            for k, marks in enumerate(self.arrivals.marks):
+                testing = density @ marks[behind] + handed
+                lane += (spread * tails[k][:, None, :])[:, None] @ testing
+                deciding[k] = deciding[k] + testing.sum(axis=3)
+            handed = drain * lane + heads[0][:, None, :, None] * testing
+        return list(map(_Panel, density, jumps, np.stack(deciding, axis=2)))
+
+    def _cached(self, mesh: Mesh, tails: list[Matrix], heads: list[Matrix]) -> list[_Panel]:
+        keys = list(zip(mesh.edges[:-1].tolist(), mesh.edges[1:].tolist(), strict=True))
+        new = np.array([index for index, key in enumerate(keys) if key not in self._panels], dtype=int)
+        chunk = max(1, _ENTRIES // (len(mesh.rule.nodes) * self.order * self.batch) ** 2)
+        for first in range(0, len(new), chunk):
+            part = new[first : first + chunk]
+            solved = self._solved(mesh.widths[part], [tail[part] for tail in tails], [head[part] for head in heads])
+            self._panels.update(zip([keys[index] for index in part], solved, strict=True))
+        self._panels = {key: self._panels[key] for key in keys}
+        return list(self._panels.values())
+
+    def _density(self, mesh: Mesh, tails: list[Matrix], heads: list[Matrix]) -> Sampled:
+        """Sweeps down for the phase in which a jump across each edge returns to it, then up for the densities."""
+        arith, lanes, panels = self.arith, self.order * self.batch, self._cached(mesh, tails, heads)
+        returns, eye, entries = np.tile(arith.eye(self.order), (self.batch, 1)), arith.eye(self.order), []
+        for panel in reversed(panels):
+            above = panel.jumps[:, :, -1].reshape(-1, lanes) @ returns
+            falling = arith.solve_left(above[:lanes], eye - above[lanes:])
+            returns = panel.density[:lanes, 0] + falling @ panel.density[lanes:, 0]
+            returns = returns / returns.sum(axis=1)[:, None]
+            entries.append(falling)
+        self.returns, jumps, weights, sizes = returns, self._entering, [], [arith.one]
+        for panel, falling in zip(panels, reversed(entries), strict=True):
+            weights.append(np.concatenate([jumps, jumps @ falling]))
+            jumps = weights[-1] @ panel.jumps[:, :, -1].reshape(-1, lanes)
+            sizes.append(abs(jumps).max() or arith.one)
+            jumps = jumps / sizes[-1]
+        logs = np.cumsum(arith.log(np.array(sizes[:-1])))
+        self._log_peak = logs.max()
+        scaled = (np.array(weights) * arith.exp(logs - self._log_peak)[:, None])[:, None, :]
+
+        def combined(parts: list[Matrix]) -> Matrix:
+            stack = np.array(parts)
+            return (scaled @ stack.reshape(*stack.shape[:2], -1)).reshape(len(stack), *stack.shape[2:])
+
+        self._jumps = combined([panel.jumps[:, 0] for panel in panels])
+        deciding = combined([panel.deciding for panel in panels]).swapaxes(0, 1)
+        density = combined([panel.density for panel in panels]).sum(axis=2)
+        reach = mesh.x[density > density.max() / 1000].max()
+        return Sampled(list(deciding), [density], 8 * arith.eps * float(self.fastest * reach))
+
+    def _boundary(self) -> tuple[Matrix, Vector]:
+        """The levels with a server idle, summing to 1, and the jumps from 0 that they start."""
+        top, order, plain = self.centre.servers - 1, self.order, rows(self.centre, 0)
+
+        def row(level: int) -> dict[int, Matrix]:
+            blocks = plain(level)
+            for size in range(top + 1 - level, self.batch + 1):
+                behind = level + size - top - 1
+                blocks[size] = blocks[size] @ np.maximum(self.returns[behind * order : (behind + 1) * order], 0)
+            return blocks
+
+        vectors = np.array(stationary_levels(row, top, self.arith, max_up=self.batch, bottom=self.bottom).vectors)
+        entering = self.arith.zeros((self.batch, order))
+        for idle, vector in enumerate(vectors[::-1][: self.batch], 1):
+            entering[: self.batch + 1 - idle] += np.array([vector @ d for d in self.arrivals.batches[idle - 1 :]])
+        return vectors, entering.reshape(-1)
+
+    def _waits(self, job_class: int) -> Waits:
+        idle = np.arange(len(self.vectors), 0, -1)
+        marks = enumerate(self.arrivals.marks[job_class], 1)
+        prompt = sum(np.minimum(idle, size) @ (self.vectors @ mark.sum(axis=1)) for size, mark in marks)
+        return Waits(self.resolver, job_class, self.mesh, self._deciding[job_class] * self._unit, prompt)
+
+    def count(self, name: str) -> Count:
+        return super().count(name) if self.batch == 1 else CountMoments([self.mean_count(name, [0])], self.arith)
+
+    def crowded(self) -> tuple[Vector, int]:
+        from sojourn_impatient.lengths import queue_lengths
+
+        is_kept = self.resolver.kept(self._jumps.sum(axis=2)).any(axis=1)
+        jumps = np.where(is_kept[:, None, None], self._jumps * self._unit, self.arith.zero)
+        return queue_lengths(self.resolver, self.arrivals, self.mesh, jumps)
+
+    def details(self) -> dict[str, object]:
+        return {"levels": self.vectors, "lowest_level": self.bottom, "Psi": self.returns, "panels": self.mesh.edges}
