@@ -144,5 +144,10 @@ def unregister(plugin: object) -> None:
         _registered = kept
 
 
+def registered() -> dict[str, object]:
+    """The plugins that `register` added, by name."""
+    return {plugin.name: plugin.holder for plugin in _registered}
+
+
 def _name_of(plugin: object) -> str:
     return str(getattr(plugin, "__name__", type(plugin).__name__))

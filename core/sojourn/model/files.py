@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from decimal import Decimal
@@ -15,6 +16,7 @@ from sojourn.model.struct import Struct, build, plain
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 256 * 2**20
+_NUMBER_LINES = re.compile(r"\[\n( *)([-0-9][-+0-9.e,\s]*)\]")
 
 
 def from_dict(data: Mapping[str, Any]) -> Any:
@@ -94,19 +96,27 @@ def save(model: Struct, path: str | os.PathLike[str]) -> None:
     file = _as_path(path)
     data = {"version": FORMAT_VERSION} | to_dict(model)
     if _format(file) == "JSON":
-        write_text(file, json.dumps(data, indent=1, ensure_ascii=False) + "\n")
+        text = json.dumps(data, indent=4, ensure_ascii=False) + "\n"
     else:
         import tomli_w
 
-        write_text(file, tomli_w.dumps(data))
+        text = tomli_w.dumps(data)
+    write_file(file, _NUMBER_LINES.sub(_on_few_lines, text).encode())
 
 
-def write_text(path: Path, text: str) -> None:
+def _on_few_lines(match: re.Match[str]) -> str:
+    """Both writers give each number a line of its own; a matrix reads better with a row on each."""
+    numbers = match[2].replace(",", " ").split()
+    lines = [", ".join(numbers[start : start + 16]) for start in range(0, len(numbers), 16)]
+    return "[" + f",\n{match[1]}".join(lines) + "]"
+
+
+def write_file(path: Path, content: bytes) -> None:
     """Replaces the file in one step, so that a failure leaves the old one whole."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
         try:
-            draft.write_text(text, encoding="utf-8")
+            draft.write_bytes(content)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)

@@ -15,6 +15,7 @@ from sojourn.result.attempts import Attempt, Attempts, Place
 from sojourn.result.details import Details
 from sojourn.result.distribution import Distribution, Use, export, in_range
 from sojourn.result.solution import COUNTS, PROBABILITIES
+from sojourn.result.summary import Summary
 
 
 class Metrics:
@@ -168,6 +169,24 @@ class Result(Snapshot):
                 f"{wanted} is not among the times solved for; the nearest is {self.times[nearest]}", "time"
             )
         return Snapshot(self, Place(moment=nearest))
+
+    def to_frame(self) -> Any:
+        """A pandas data frame of the headline numbers, with a row for each station and class (and time)."""
+        import pandas as pd
+
+        return pd.DataFrame(Summary(self).records())
+
+    def plot(self, metric: str | None = None, ax: Any = None) -> Any:
+        """Draws a distribution's tail on a log scale, or a transient mean against time. Returns the matplotlib axes."""
+        from sojourn.result.plots import plot_result
+
+        return plot_result(self, metric, ax)
+
+    def __str__(self) -> str:
+        return Summary(self).text()
+
+    def _repr_html_(self) -> str:
+        return Summary(self).html()
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self._again, self._arith, self._header
