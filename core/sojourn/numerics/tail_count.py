@@ -5,30 +5,35 @@ of the integral of z to the power of the arrivals so far.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
-from sojourn.numerics.bromwich import Transform, with_errors
+from sojourn.numerics.bromwich import Estimate, Transform, with_errors
 from sojourn.numerics.distributions import Variable
-from sojourn.numerics.inversion import InvertedCount
+from sojourn.numerics.inversion import InvertedCount, checked
 from sojourn.numerics.shapes import DeferredCount
 
 _ENTRIES = 2**17  # a stack of this many complex numbers stays in the cache
 _SMOOTH_FROM = 16  # arrivals in continuous time have no period
 
 
-def in_stacks(transform: Callable[[Vector], Vector], entries: int) -> Callable[[Vector], Vector]:
-    """`transform` on a few points at a time, where each needs matrices with this many entries."""
+def in_stacks(transform: Callable[[Vector], Sequence[Vector]], entries: int) -> Transform:
+    """`transform`, which gives several vectors, on a few points at a time where each needs this many entries."""
     count = max(1, _ENTRIES // entries)
-    return lambda s: np.concatenate([transform(s[first : first + count]) for first in range(0, len(s), count)])
+
+    def joined(s: Vector) -> tuple[Vector, ...]:
+        pieces = [transform(s[first : first + count]) for first in range(0, len(s), count)]
+        return tuple(map(np.concatenate, zip(*pieces, strict=True)))
+
+    return joined
 
 
-def weight_limit(generators: Matrix, marks: Matrix, arith: Arith) -> float:
-    """The largest u, over a stack of stable generators, at which the generator plus u `marks` stops being stable."""
+def weight_limits(generators: Matrix, marks: Matrix, arith: Arith) -> Vector:
+    """For each of a stack of stable generators, the u at which the generator plus u `marks` stops being stable."""
     spread = arith.solve(-generators, np.broadcast_to(marks, generators.shape)).astype(float)
-    return 1 / float(abs(np.linalg.eigvals(spread)).max(axis=-1).min())
+    return 1 / abs(np.linalg.eigvals(spread)).max(axis=-1)
 
 
 class TailCount(DeferredCount):
@@ -50,7 +55,8 @@ class TailCount(DeferredCount):
             return positive - (1 - z) * values, abs(1 - z) * errors + arith.eps * positive
 
         def build() -> InvertedCount:
-            positive = arith.real(with_errors(tail(arith.complex(arith.ones(1), 0)), arith)[0])[0]
+            values, errors = with_errors(tail(arith.complex(arith.ones(1), 0)), arith)
+            positive = checked(Estimate(arith.real(values), errors), arith.zeros(1), tol)[0]
             return InvertedCount(
                 self.moment,
                 arith,

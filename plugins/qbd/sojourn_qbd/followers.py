@@ -1,10 +1,10 @@
 """Counts of jobs as the arrivals that follow a job while it stays. This needs no QBD, so it serves classes too."""
 
 from sojourn.numerics.arith import Number, Vector
-from sojourn.numerics.linalg import kron
+from sojourn.numerics.linalg import kron, with_diagonal
 from sojourn.numerics.streams import Stream
 from sojourn.numerics.sylvester import Clock, Race
-from sojourn.numerics.tail_count import TailCount, in_stacks, weight_limit
+from sojourn.numerics.tail_count import TailCount, in_stacks, weight_limits
 from sojourn.numerics.workload import Workload
 
 
@@ -13,7 +13,7 @@ def followers(
 ) -> TailCount:
     """The jobs of one class, or of all, with or without the one in service."""
     fluid, arith = workload.fluid, workload.arith
-    marks, phases = stream.d1 if index is None else stream.marks[index][0], stream.d0 + stream.d1
+    marks, phases = stream.d1 if index is None else stream.marks[index][0], with_diagonal(stream.d0 + stream.d1)
     # `ends` holds the rate at which a stay ends in each rising state, by the arrival phase in which it began.
     if in_service:
         ends = fluid.to_down.reshape(fluid.rising, -1, stream.order).sum(axis=1)
@@ -31,12 +31,14 @@ def followers(
             terms.append(plain.times(terms[-1] @ marks))
         return workload.mass @ terms[order - 1].sum(axis=1)
 
-    def tail(rest: Vector) -> Vector:
+    def tail(rest: Vector) -> tuple[Vector, Vector]:
         race = Race(clock, phases - rest[:, None, None] * marks, rest[:, None] * marks.sum(axis=1))
-        return race.times(ends).sum(axis=-1) @ workload.mass
+        times = race.times(ends)
+        return times.sum(axis=-1) @ workload.mass, abs(times).sum(axis=-1) @ abs(workload.mass) * (16 * arith.eps)
 
     def limit() -> float:
-        return weight_limit((phases - arith.number(workload.decay) * arith.eye(stream.order))[None], marks, arith)
+        damped = phases - arith.number(workload.decay) * arith.eye(stream.order)
+        return 0.999 * float(weight_limits(damped[None], marks, arith)[0])
 
     entries = (fluid.rising + stream.order) * stream.order
     return TailCount(mean, binomial, in_stacks(tail, entries), limit, arith, tol)

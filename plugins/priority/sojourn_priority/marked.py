@@ -1,0 +1,126 @@
+"""MMAP[K]/PH[K]/1: each class finds the work of a fluid queue, and waits for a first passage of another."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from sojourn.hooks import Options
+from sojourn.model import Queue
+from sojourn.numerics.arith import Matrix, Number, Vector
+from sojourn.numerics.lazy import lazy
+from sojourn.numerics.linalg import kron, norm
+from sojourn.numerics.riccati import first_returns
+from sojourn.numerics.sylvester import Clock, Race
+from sojourn.numerics.workload import Fluid, Job, Service, Workload, by_target
+from sojourn.result.solution import Readings
+from sojourn_priority.series import Expansion
+from sojourn_priority.tiers import Part, Tiers, Values
+
+
+class MarkedTiers(Tiers):
+    """`alone[k]` is the work of the classes up to rank k if there were no others.
+
+    Without preemption a class also finds the rest of a lower class's service. Those services start at level 0 of its
+    fluid, at rates that follow from the lower classes' own waits.
+    """
+
+    def __init__(self, model: Queue, options: Options) -> None:
+        super().__init__(model, options)
+        arith, self.stream = self.arith, model.arrivals(self.arith)
+        services = [Service.of_law(law.phase_form(arith), arith) for law in self.laws]
+        self.jobs = [Job(service, *by_target(mark, arith)) for service, mark in zip(services, self.marks, strict=True)]
+        eye = arith.eye(self.stream.order)
+        blocking = [] if self.is_preemptive else [Job(service, 0 * eye, eye) for service in services]
+        self.fluids, self.returns, self.alone = [], [], []
+        for count in range(1, len(self.jobs) + 1):
+            d0 = sum(self.marks[count:], self.stream.d0)
+            own = Fluid(d0, self.jobs[:count], arith)
+            self.fluids.append(Fluid(d0, self.jobs[:count] + blocking[count:], arith) if blocking[count:] else own)
+            self.returns.append(self.fluids[-1].returns())
+            self.alone.append(Workload(own, self.returns[-1].psi[: own.rising], self.stream.phase, self.spares[count]))
+        self.idle, self.entries = self.alone[-1].idle, (self.fluids[-1].rising + len(eye)) ** 2
+        self.error += 2 * sum(found.error for found in self.returns) + 64 * arith.eps
+        self.ahead: Callable[[int], Workload] = cache(self._ahead)
+        self.clock: Callable[[Workload], Clock] = cache(self._clock)
+        self.expansion: Callable[[int, bool], Expansion] = cache(lambda rank, by_count: Expansion(self, rank, by_count))
+
+    def _ahead(self, rank: int) -> Workload:
+        """The work that is done before a job of this class can start, when it arrives."""
+        own = self.alone[rank]
+        if self.fluids[rank] is own.fluid:
+            return own
+        lower = range(rank + 1, len(self.jobs))
+        starts = [kron(self.jobs[k].service.start[0], self.expansion(k, False).start(0) * self.rates[k]) for k in lower]
+        extra = np.concatenate([self.arith.zeros(own.fluid.rising), *starts])
+        psi, spare = self.returns[rank].psi, self.spares[-1]
+        return Workload(self.fluids[rank], psi, self.stream.phase, spare, idle=self.idle, extra=extra)
+
+    def _clock(self, workload: Workload) -> Clock:
+        return Clock(workload.age.T, workload.entering, workload.mass, abs(self.stream.d0).max(), self.arith)
+
+    @lazy
+    def service_clocks(self) -> list[Clock]:
+        laws, fastest = [law.phase_form(self.arith) for law in self.laws], abs(self.stream.d0).max()
+        return [Clock(law.generator, law.exits, self.arith.ones(len(law.exits)), fastest, self.arith) for law in laws]
+
+    def weighted(self, rank: int, *, by_count: bool) -> Matrix:
+        return self.marks[rank] if by_count else self.arith.eye(self.stream.order)
+
+    def wait_chances(self, rank: int) -> tuple[Number, Number]:
+        ahead, arriving = self.ahead(rank), self.marks[rank].sum(axis=1) / self.rates[rank]
+        return ahead.idle @ arriving, ahead.mass @ ahead.psi @ arriving
+
+    def coefficient(self, rank: int, part: Part, power: int, *, by_count: bool) -> Number:
+        return self.expansion(rank, by_count).coefficient(part, power)
+
+    def decay(self, rank: int) -> float:
+        return self.ahead(rank).decay
+
+    def _cleared(self, rank: int, marks: Matrix, t: Vector) -> tuple[Matrix, Vector, Vector]:
+        """`passage`, and the weighted time that higher classes add to a unit of work."""
+        down, exits = -t[:, None, None] * marks, t[:, None] * marks.sum(axis=1)
+        if not rank:
+            return self.phases + down, exits, 0 * exits
+        higher, arith = self.alone[rank - 1], self.arith
+        fluid, rising = higher.fluid, higher.fluid.rising
+        generator = fluid.generator + 0 * t[:, None, None]
+        generator[:, rising:, rising:] += down
+        found = first_returns(generator, rising, arith, exits=np.concatenate([arith.zeros((len(t), rising)), exits], 1))
+        loops = higher.spread @ found.psi
+        added = arith.solve(arith.eye(fluid.falling) - loops, loops.sum(axis=-1, keepdims=True))[..., 0]
+        return fluid.down + down + fluid.to_up @ found.psi, exits + found.lost @ fluid.to_up.T, added
+
+    def passage(self, rank: int, marks: Matrix, t: Vector) -> tuple[Matrix, Vector]:
+        return self._cleared(rank, marks, t)[:2]
+
+    def during(self, rank: int, generator: Matrix, exits: Vector) -> Matrix:
+        starts = self.jobs[rank].service.start.T * self.arith.eye(self.stream.order)[:, None, None, :]
+        return Race(self.service_clocks[rank], generator, exits).times(starts).sum(axis=2).swapaxes(0, 1)
+
+    def values(self, rank: int, part: Part, t: Vector, *, by_count: bool) -> Values:
+        ahead, arriving = self.ahead(rank), self.marks[rank] / self.rates[rank]
+        marks = self.weighted(rank, by_count=by_count)
+        u, exits, added = self._cleared(rank, marks, t)
+        error = self.arith.eps * (8 + abs(added).max(axis=1))
+        waits = Race(self.clock(ahead), u, exits).times(ahead.psi @ arriving)
+        tail, starting = (ahead.mass @ waits * (1 + added)).sum(axis=1), ahead.entering @ waits
+        if part == "waiting":
+            return Values(tail, starting.sum(axis=1), error)
+        if not self.is_preemptive:
+            u, exits, added = self._cleared(0, marks, t)
+        service = self.jobs[rank].service
+        starts = service.start.T * (ahead.idle @ arriving + starting)[:, None, :]
+        served = Race(self.service_clocks[rank], u, exits).times(starts)
+        tail = tail + (served.sum(axis=1) * (added if part == "queued" else 1 + added)).sum(axis=1)
+        return Values(tail, served.sum(axis=2) @ service.end[:, 0], error)
+
+    def details(self) -> Readings:
+        def residual() -> float:
+            return max(norm(work.fluid.residual(work.psi)) / norm(work.fluid.to_down) for work in self.alone)
+
+        return {
+            "U": {name: work.u for name, work in zip(self.names, self.alone, strict=True)},
+            "iterations": sum(found.iterations for found in self.returns),
+            "residual": residual,
+        }

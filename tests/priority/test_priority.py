@@ -1,0 +1,123 @@
+"""Priority queues against closed forms, a brute-force chain, higher precision and the simulator."""
+
+from decimal import Decimal
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import random_models
+from simulated import assert_agrees
+from word_chain import assert_same_counts
+
+import sojourn as sj
+
+DISCIPLINES = pytest.mark.parametrize("discipline", ["priority", "preemptive"])
+
+
+def solved(arrival, service, discipline, **keywords):
+    model = sj.Queue(arrival, service, discipline=discipline, priorities=sorted(service))
+    return sj.solve(model, method="priority", **keywords)
+
+
+def poisson(**rates):
+    return {name: sj.Poisson(rate) for name, rate in rates.items()}
+
+
+def disguised(**rates):
+    """Poisson streams with two phases that make no difference."""
+    total = sum(rates.values())
+    return sj.MMAP([[-total - 1, 1], [2, -total - 2]], {name: rate * np.eye(2) for name, rate in rates.items()})
+
+
+def random_marked(seed, names, load):
+    rng = np.random.default_rng(seed)
+    laws = {name: random_models.phase_type(rng, 2, 0.5 + rng.random()) for name in names}
+    arrival = random_models.marked(rng, 2, names[::-1])
+    return arrival.scaled(sj.Queue(arrival, laws).load() / load), laws
+
+
+@DISCIPLINES
+@pytest.mark.parametrize(("names", "load", "most", "rtol"), [("ab", 0.25, 32, 1e-7), ("abc", 0.04, 10, 1e-5)])
+def test_counts_under_marked_arrivals(discipline, names, load, most, rtol):
+    assert_same_counts(solved(*random_marked(1, names, load), discipline), most, rtol)
+
+
+@DISCIPLINES
+def test_counts_under_poisson_arrivals(discipline):
+    laws = {"a": sj.Erlang(2, 1), "b": sj.Exponential(mean=0.5), "c": sj.Exponential(mean=2)}
+    assert_same_counts(solved(poisson(a=0.06, b=0.1, c=0.03), laws, discipline), 17, 1e-6)
+
+
+@DISCIPLINES
+@pytest.mark.parametrize("last", [0.05, 0.24995])
+def test_fluid_queues_agree_with_closed_forms_into_the_far_tail(discipline, last):
+    rates = {"a": 0.2, "b": 0.6, "c": last}
+    laws = {"a": sj.Erlang(3, 1), "b": sj.Hyperexponential([0.9, 0.1], [3.6, 0.4]), "c": sj.Erlang(2, 2)}
+    closed, fluid = (solved(arrival(**rates), laws, discipline) for arrival in (poisson, disguised))
+    for name in rates:
+        for metric in ("waiting_time", "sojourn_time", "queued"):
+            one, other = (getattr(result.of(job_class=name), metric) for result in (closed, fluid))
+            assert [other.moment(k) for k in (1, 2, 5)] == pytest.approx([one.moment(k) for k in (1, 2, 5)], rel=1e-9)
+            far = one.isf(1e-12)
+            assert other.sf(far) == pytest.approx(one.sf(far), rel=1e-6, abs=0)
+
+
+def test_the_top_class_under_preemption_is_alone():
+    result = solved(poisson(a=0.5, b=0.1), {"a": sj.Exponential(1), "b": sj.Pareto(1.5, 1)}, "preemptive")
+    top, x = result.of(job_class="a"), np.array([1e-6, 1, 60])
+    assert top.sojourn_time.sf(x) == pytest.approx(np.exp(-x / 2), rel=1e-7, abs=0)
+    assert top.sojourn_time.cdf(x) == pytest.approx(-np.expm1(-x / 2), rel=1e-7, abs=0)
+    assert top.sojourn_time.pdf([0, 2]) == pytest.approx([0.5, 0.5 / np.e], rel=1e-7)
+    assert top.jobs.pmf([0, 3, 45]) == pytest.approx(0.5 ** np.array([1, 4, 46]), rel=1e-7, abs=0)
+    assert result.of(job_class="b").waiting_time.mean() == result.jobs.mean() == np.inf
+
+
+def test_moments_are_rational():
+    laws = {"a": sj.Deterministic("1/3"), "b": sj.Uniform(0, 2)}
+    wait = solved(poisson(a=1, b="1/2"), laws, "priority", arith="exact").of(job_class="b").waiting_time
+    above, both = Fraction(2, 3), Fraction(1, 6)
+    second, third = Fraction(1, 9) + Fraction(2, 3), Fraction(1, 27) + 1
+    assert wait.mean() == second / (2 * above * both)
+    # Kesten and Runnenburg's second moment.
+    terms = third / (3 * above**2 * both), second**2 / (2 * above**2 * both**2), second / 9 / (2 * above**3 * both)
+    assert wait.moment(2) == sum(terms)
+
+
+@DISCIPLINES
+def test_many_digits(discipline):
+    laws = {"a": sj.Erlang(2, "1/3"), "b": sj.Exponential(1)}
+    closed, fluid = (solved(make(a=1, b=0.5), laws, discipline, arith="real:50") for make in (poisson, disguised))
+    one, other = (result.of(job_class="b") for result in (closed, fluid))
+    for read in (lambda m: m.sojourn_time.moment(3), lambda m: m.queued.moment(2), lambda m: m.jobs.pmf(0)):
+        assert abs(read(one) / read(other) - 1) < Decimal("1e-50")
+
+
+@DISCIPLINES
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_the_time_unit_does_not_matter(discipline, unit):
+    arrival, laws = random_marked(2, "ab", 0.9)
+    plain = solved(arrival, laws, discipline).of(job_class="b").sojourn_time
+    scaled = {name: law.scaled(unit) for name, law in laws.items()}
+    other = solved(arrival.scaled(unit), scaled, discipline).of(job_class="b").sojourn_time
+    assert other.moment(2) == pytest.approx(plain.moment(2) * unit**2, rel=1e-11, abs=0)
+    assert other.sf(30 * unit) == pytest.approx(plain.sf(30), rel=1e-7)
+
+
+@DISCIPLINES
+def test_marked_arrivals_against_the_simulator(discipline):
+    assert_agrees(solved(*random_marked(3, "abc", 0.6), discipline))
+
+
+@DISCIPLINES
+def test_general_laws_against_the_simulator(discipline):
+    laws = {"a": sj.Gamma(2.5, 0.2), "b": sj.Lognormal(-0.5, 0.6), "c": sj.Uniform(0.5, 1.5)}
+    assert_agrees(solved(poisson(a=0.4, b=0.3, c=0.2), laws, discipline))
+
+
+def test_refusals_say_why():
+    def reason(model):
+        return sj.methods(model, method="priority")[0].reason
+
+    assert "needs several classes" in reason(sj.Queue(sj.Poisson(1), sj.Exponential(2)))
+    huge = sj.Queue(disguised(a=0.1, b=0.1), sj.Erlang(3000, 1), discipline="priority", priorities=["a", "b"])
+    assert "12,002 phases" in reason(huge)
