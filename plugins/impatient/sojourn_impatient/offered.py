@@ -96,7 +96,7 @@ class Resolver:
             tails, heads = ([sampled[id(law)][side] for law in self.patience] for side in (0, 1))
             found = density(mesh, tails, heads)
             counts = self._counts(mesh, found, tails, heads)
-            ends = [abs(values[-1, -1]) > self.floor * values.max() for values in (*found.densities, *found.others)]
+            ends = [abs(values[-1, -1]) > self._cutoff(values) for values in (*found.densities, *found.others)]
             if counts.max() > 1:
                 mesh = self._split(mesh, counts)
             elif any(ends):
@@ -112,10 +112,14 @@ class Resolver:
         counts[0] = 1
         return mesh.split(counts).with_edges(mesh.edges[1] / self.arith.array(3 ** np.arange(1, 10)))
 
+    def _cutoff(self, values: Matrix) -> Number:
+        """Densities come with a peak near 1, and doubles lose their digits on the way to underflow."""
+        return max(self.floor * values.max(), 1e-300 if self.arith.native else 0)
+
     def kept(self, values: Matrix) -> Matrix:
         """The values, with 0 on the panels that are left out."""
         sizes = abs(values).max(axis=1)
-        return np.where((sizes > self.floor * sizes.max())[:, None], values, self.arith.zero)
+        return np.where((sizes > self._cutoff(sizes))[:, None], values, self.arith.zero)
 
     def _counts(self, mesh: Mesh, found: Sampled, tails: list[Matrix], heads: list[Matrix]) -> Vector:
         """Into how many parts each panel has to be cut."""
@@ -141,7 +145,7 @@ class Resolver:
         sizes = abs(values)
         largest, least, rough = sizes.max(axis=1), sizes[:, 1:-1].min(axis=1), mesh.roughness(values)
         fails = (rough > (self.target + noise) * largest) | (rough > (1e4 * self.target + noise) * least)
-        fails &= largest > self.floor * largest.max()
+        fails &= largest > self._cutoff(largest)
         spread = np.log(np.maximum((least[fails] / largest[fails]).astype(float), 1e-100))
         counts = np.ones(len(largest), dtype=int)
         counts[fails] = np.maximum(np.ceil(-spread / (3 if self.stiff else 11)), 2).clip(max=16)

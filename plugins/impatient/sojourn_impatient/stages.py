@@ -11,7 +11,6 @@ from sojourn_impatient.mesh import Mesh
 from sojourn_impatient.offered import Centre, Resolver, Sampled
 from sojourn_impatient.times import Waits
 
-_ENTRIES = 1_000_000
 
 
 def erlang_a_waits(centre: Centre, depth: float, job_class: int) -> Waits:
