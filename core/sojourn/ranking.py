@@ -34,7 +34,7 @@ def _rank(candidate: Candidate) -> tuple[object, ...]:
         return (3, verdict.method)
     missing = 2 * len(verdict.lacks) + len(verdict.means_only)
     tier = 2 if verdict.on_request else int(not verdict.exact)
-    return (tier, verdict.error, missing, verdict.cost, verdict.method)
+    return (tier, verdict.error, verdict.brute_force, missing, verdict.cost, verdict.method)
 
 
 def _ask(model: Model, options: Options) -> dict[str, Candidate]:
