@@ -4,9 +4,9 @@ import numpy as np
 from harness import Workload
 from line_solver.lib.thirdparty.butools.queues import MMAPPH1FCFS
 from scipy.linalg import expm
+from workloads._marked import Marked
 
 import sojourn as sj
-from workloads._marked import Marked
 
 
 def moments(size: str, title: str, model: Marked) -> Workload:

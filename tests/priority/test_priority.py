@@ -5,11 +5,11 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+
 import random_models
+import sojourn as sj
 from simulated import assert_agrees
 from word_chain import assert_same_counts
-
-import sojourn as sj
 
 DISCIPLINES = pytest.mark.parametrize("discipline", ["priority", "preemptive"])
 

@@ -4,12 +4,12 @@ from decimal import Decimal, localcontext
 
 import numpy as np
 import pytest
-import random_models
-from simulated import assert_agrees
-from word_chain import assert_same_counts
 
+import random_models
 import sojourn as sj
+from simulated import assert_agrees
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
+from word_chain import assert_same_counts
 
 
 def solved(arrival, service, *, idle_service="frozen", **keywords):

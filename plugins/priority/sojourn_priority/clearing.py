@@ -12,9 +12,11 @@ from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Number, Vector
 from sojourn.numerics.distributions import Atoms, Time
 from sojourn.numerics.inversion import InvertedTime
+from sojourn.numerics.kinks import has_kinks
 from sojourn.numerics.quadrature import light_tail_rate
 from sojourn.numerics.shapes import ShiftedTime
 from sojourn.numerics.transforms import Spectrum, spectrum, spectrum_above
+from sojourn_priority.corners import Corners
 from sojourn_priority.tiers import Part, Values
 
 if TYPE_CHECKING:
@@ -96,6 +98,8 @@ class Clearing:
         at_zero, positive = tiers.wait_chances(self.rank)
         shift = 0 if part == "waiting" else service.lower
         keys: dict[str, Any] = tiers.inversion(self.rank, lambda s: self.values(part, s, shift))
+        if any(has_kinks(tiers.services[k]) for k in self.felt):
+            keys |= Corners(tiers, self.rank, keys["decay"]).keywords(part, shift)
         if part == "sojourn":
             at_zero, positive = at_zero * self._shortest_chance(), None
             if at_zero:
