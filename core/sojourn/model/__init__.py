@@ -1,6 +1,7 @@
 """Frozen, validated descriptions of queues and networks."""
 
 from sojourn.model.base import Model
+from sojourn.model.chain import Chain, chain
 from sojourn.model.features import Feature
 from sojourn.model.general_laws import Deterministic, Empirical, Gamma, Lognormal, Pareto, Uniform, Weibull
 from sojourn.model.laws import (
@@ -16,7 +17,7 @@ from sojourn.model.laws import (
     PhaseType,
 )
 from sojourn.model.network import Network
-from sojourn.model.network_parts import Fork, JobClass, Join, RoundRobin, Route, Station
+from sojourn.model.network_parts import Fork, JobClass, Join, RoundRobin, Route, Router, Station
 from sojourn.model.processes import BMAP, DBMAP, DMAP, MAP, MMAP, MMPP, RAP, Poisson, Process
 from sojourn.model.queue import ForkJoin, Queue
 from sojourn.model.scipy_laws import Scipy
@@ -31,6 +32,7 @@ __all__ = [
     "MMAP",
     "MMPP",
     "RAP",
+    "Chain",
     "Coxian",
     "Deterministic",
     "DiscretePhaseType",
@@ -59,9 +61,11 @@ __all__ = [
     "Retrial",
     "RoundRobin",
     "Route",
+    "Router",
     "Scipy",
     "Source",
     "Station",
     "Uniform",
     "Weibull",
+    "chain",
 ]

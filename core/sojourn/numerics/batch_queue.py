@@ -49,7 +49,7 @@ class BatchQueue:
         self.walk = Recurrence(self.factors.rises, arith)
         self.idle = self._at_zero(self._watched_at_zero(is_running))
         self.first = self.idle @ self.walk.row
-        self.error = qbd.tail_error(self.idle @ self.factors.rises.sum(axis=0), self.walk.total, self.factors.error)
+        self.error = self.factors.moment_error(self.idle @ self.factors.rises.sum(axis=0), self.walk.total)
 
     def _watched_at_zero(self, is_running: bool) -> Matrix:
         arrivals, service, arith = self.arrivals, self.service, self.arith

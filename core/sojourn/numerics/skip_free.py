@@ -39,6 +39,10 @@ class Factors(NamedTuple):
     residual: float
     error: float
 
+    def moment_error(self, first: Vector, total: Matrix) -> float:
+        """The relative error of the first three moments of the levels, given (I - Σ rises)⁻¹ and what it sums."""
+        return 2 * qbd.tail_error(first, total, self.error)
+
 
 def side_by_side(stack: Matrix) -> Matrix:
     """A stack of matrices as one block row."""
@@ -139,7 +143,7 @@ def _change(old: Matrix, new: Matrix, sums: Vector | int) -> Matrix:
 
 
 def _noise(blocks: Matrix, arith: Arith) -> float:
-    return (6 + len(blocks) / 2 + math.sqrt(len(blocks) * blocks.shape[1])) * arith.eps
+    return (6 + len(blocks) / 4 + math.sqrt(len(blocks) * blocks.shape[1])) * arith.eps
 
 
 def _newton_step(weights: Matrix, right: Matrix, residual: Matrix, arith: Arith) -> Matrix:
@@ -192,6 +196,7 @@ def _settled(down: Matrix, local: Matrix, ups: Matrix, g: Matrix, arith: Arith) 
         climbs = fold(ups, g[None])
         visits = occupancy(local + climbs[0] @ g, falling, arith)
         better = visits @ down
+        better /= better.sum(axis=1)[:, None]  # high powers would magnify its rounding
         gap = _gap(better, g, arith)
         if gap <= noise or (newton_steps > 1 and _has_stalled(previous, gap, arith)):
             rises = climbs @ visits

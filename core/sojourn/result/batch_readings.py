@@ -1,4 +1,4 @@
-"""The readings of a `BatchQueue`, which are the same in continuous time and in slots."""
+"""The readings of a `BatchQueue`, the same in continuous time and in slots, and the details of ladder factors."""
 
 from collections.abc import Callable
 from functools import cache
@@ -9,7 +9,9 @@ from sojourn.numerics.ages import Ages
 from sojourn.numerics.arith import Number, Vector
 from sojourn.numerics.batch_queue import BatchQueue
 from sojourn.numerics.distributions import CountMoments, Variable
+from sojourn.numerics.recurrence import Recurrence
 from sojourn.numerics.shapes import DeferredCount, DeferredTime
+from sojourn.numerics.skip_free import Factors
 from sojourn.result.solution import Readings, read
 
 _CHEAP_ORDER = 200  # beyond it, inverting a transform of the order of the phases beats forming T
@@ -59,25 +61,31 @@ def batch_readings(queue: BatchQueue, job_class: int | None = None, *, is_law: b
     return readings
 
 
-def batch_details(queue: BatchQueue) -> Readings:
-    """The intermediates. With long jumps that way, G or R is a stack with a matrix for each jump."""
-    factors, arrivals = queue.factors, queue.arrivals
+def level_reader(vector: Callable[[int], Vector]) -> Callable[[Any], Vector]:
+    """`vector` for a level that a user names."""
+    return lambda level: vector(values.inside("level", lambda value: values.whole(value, 0, 2**62), level))
 
-    def level(number: int) -> Vector:
-        return queue.level(values.inside("level", lambda value: values.whole(value, 0, 2**62), number))
 
+def factor_details(factors: Factors, walk: Recurrence) -> Readings:
+    """With long jumps that way, G or R is a stack with a matrix for each jump."""
     return {
+        "G": factors.falls[0] if len(factors.falls) == 1 else factors.falls,
+        "R": factors.rises[0] if len(factors.rises) == 1 else factors.rises,
+        "decay_rate": lambda: walk.decay,
+        "iterations": factors.iterations,
+        "residual": factors.residual,
+    }
+
+
+def batch_details(queue: BatchQueue) -> Readings:
+    arrivals = queue.arrivals
+    return factor_details(queue.factors, queue.walk) | {
         "theta": lambda: arrivals.phase,
         "arrival_rate": lambda: arrivals.rate,
         "load": lambda: arrivals.rate / queue.service.rate,
         "drift": lambda: arrivals.rate - queue.service.rate,
-        "G": factors.falls[0] if len(factors.falls) == 1 else factors.falls,
-        "R": factors.rises[0] if len(factors.rises) == 1 else factors.rises,
-        "decay_rate": lambda: queue.walk.decay,
-        "pi0": lambda: level(0),
-        "pi1": lambda: level(1),
+        "pi0": lambda: queue.level(0),
+        "pi1": lambda: queue.level(1),
         "pi_rest": lambda: queue.from_level(2),
-        "level": lambda: level,
-        "iterations": factors.iterations,
-        "residual": factors.residual,
+        "level": lambda: level_reader(queue.level),
     }
