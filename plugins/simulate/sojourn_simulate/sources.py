@@ -31,6 +31,8 @@ class Supply(NamedTuple):
     sampler: Sampler | None = None
     least_draws: float = 0
     """A shorter run may miss a rare phase or a slow mood, and its confidence interval would not show it."""
+    pace: float = 1
+    """The moves of a walk for each draw."""
 
 
 def tape(sampler: Sampler, shortest: float, longest: float) -> Supply:
@@ -49,9 +51,17 @@ def supply(source: Source, *, stationary: bool = False, stepwise: bool = False) 
         return tape(sampler, 1 / source.rate, 1 / source.rate)
     if source.is_rational:
         return _ladder(source, stationary)
-    if isinstance(source, Law) and not stepwise:
-        return _law_walk(source, stationary)
-    return _process_walk(source, stationary, stepwise)
+    is_law = isinstance(source, Law) and not stepwise
+    walk = _law_walk(source, stationary) if is_law else _process_walk(source, stationary, stepwise)  # type: ignore[arg-type]
+    has_ladder = not (stepwise or source.is_discrete or source.max_batch > 1 or isinstance(source, model.MMAP))
+    if has_ladder and walk.pace > 20 + 4 * source.order**2:
+        return walk._replace(fields=_ladder(source, stationary).fields)
+    if walk.pace > MAX_HIDDEN_MOVES:
+        raise AccuracyError(
+            f"a {source.kind} changes phase {walk.pace:.2g} times for each job, and a simulation follows at most "
+            f"{MAX_HIDDEN_MOVES:g}; merge its fast phases"
+        )
+    return walk
 
 
 def _sampler(source: Source) -> Sampler | None:
@@ -108,10 +118,9 @@ def _law_walk(law: Law, stationary: bool) -> Supply:
     opening = np.append(spent if stationary else initial, 0)
     walk = _walk(hidden, [(restart, 1, 0)], opening, law.is_discrete, instant=order)
     visits = spent * (hidden.sum(axis=1)[:order] + exits)
-    _check_pace(visits.sum())
     weight = spent * times.sum(axis=1)  # each phase's part of the second moment
     rarest = visits[weight >= _MATTERS * weight.max()].min()
-    return walk._replace(least_draws=_SIGHTINGS / rarest, longest=times.sum(axis=1).max())
+    return walk._replace(pace=visits.sum(), least_draws=_SIGHTINGS / rarest, longest=times.sum(axis=1).max())
 
 
 def _process_walk(process: Source, stationary: bool, stepwise: bool) -> Supply:
@@ -120,26 +129,17 @@ def _process_walk(process: Source, stationary: bool, stepwise: bool) -> Supply:
     hidden, events = off_diagonal(stream.d0), stream.phase @ stream.d1
     walk = _walk(hidden, marked, stream.phase if stationary else events, process.is_discrete)
     visits = stream.phase * (hidden + stream.d1).sum(axis=1) / events.sum()
-    _check_pace(visits.sum())
     weight = np.maximum(stream.phase, events / events.sum())
     memory = _memory(stream.d0 + stream.d1 - process.is_discrete * np.eye(stream.order))
     least = _SIGHTINGS * max(1 / visits[weight >= _MATTERS * weight.max()].min(), 10 * memory * events.sum())
     walk.fields["stepwise"] = stepwise
-    return walk._replace(least_draws=least, longest=max(walk.longest, memory))
+    return walk._replace(pace=visits.sum(), least_draws=least, longest=max(walk.longest, memory))
 
 
 def _memory(generator: Matrix) -> float:
     """The time in which a process forgets its phase."""
     sizes = np.sort(abs(np.linalg.eigvals(generator)))
     return 1 / max(sizes[1], sizes[-1] * DOUBLE.eps) if len(sizes) > 1 else 0.0
-
-
-def _check_pace(moves: float) -> None:
-    if moves > MAX_HIDDEN_MOVES:
-        raise AccuracyError(
-            f"a law or process changes phase {moves:.2g} times for each job, and a simulation follows at most "
-            f"{MAX_HIDDEN_MOVES:g}; merge its fast phases"
-        )
 
 
 def _walk(

@@ -1,0 +1,110 @@
+"""The exact Markov chain of any queue or network with phase-type laws, where it is small enough."""
+
+from typing import Any
+
+from sojourn.hooks import Options, Verdict, hookimpl, screen
+from sojourn.model import Feature, Model, Network, Queue
+from sojourn.numerics.arith import Arith
+from sojourn.result import Solution
+from sojourn_ctmc import cuts, sizing
+from sojourn_ctmc.layout import Layout, layout_of, loses_under_way
+
+ABOUT = {
+    "ctmc": {
+        "accepts": "any queue or network without forks whose laws have phases, up to about 200,000 states",
+        "gives": "every metric exactly; the distributions of times by a tagged job; transients",
+        "costs": "about 50 µs for each state",
+    }
+}
+
+_HANDLES = frozenset(Feature) - {
+    Feature.GENERAL_ARRIVALS,
+    Feature.RATIONAL_ARRIVALS,
+    Feature.GENERAL_SERVICE,
+    Feature.RATIONAL_SERVICE,
+    Feature.GENERAL_PATIENCE,
+    Feature.SLOTS,
+    Feature.FORKS,
+    Feature.PASSAGE,
+    Feature.TRANSIENT,
+}
+_PROCESS = frozenset({Feature.CORRELATED_SERVICE, Feature.BATCH_SERVICE})
+_NO_OWN_SERVER = frozenset({Feature.SHARING, Feature.DELAY, Feature.PREEMPTION, Feature.BLOCKING})
+_COMBINING = frozenset(
+    {Feature.SERVERS, Feature.CLASS_SERVICE, Feature.CLASS_CAPACITY, Feature.PATIENCE, Feature.RETRIAL, Feature.SPEEDS}
+)
+_MOST_CUTS = 4
+_SECONDS = 10
+_CUT_NETWORK_SECONDS = 1.5  # by default; a cut may have to move out, and an approximation is at hand
+
+
+@hookimpl
+def applicable(model: Model, options: Options) -> Verdict:
+    if not isinstance(model, Queue | Network):
+        return Verdict.refuse("ctmc", f"needs a queue or a network; this is a {model.kind}")
+    if refusal := screen("ctmc", model, options, type(model), _HANDLES):
+        return refusal
+    if reason := _obstacle(model):
+        return Verdict.refuse("ctmc", reason)
+    layout = layout_of(model)
+    seconds = _SECONDS if options.arith.native else sizing.MOST_SOFTWARE_SECONDS / 4
+    size, is_certain, is_cut = _sized(model, layout, options, seconds)
+    if size.is_over(seconds):
+        return Verdict.refuse(
+            "ctmc", f"its chain would have {size}, which is too large; use smaller rooms, populations or orders"
+        )
+    is_doubtful = isinstance(model, Network) and (
+        (is_cut and (size.seconds > _CUT_NETWORK_SECONDS or not is_certain))
+        or (loses_under_way(model) and size.tagged > sizing.most_tagged(options.arith.native))
+    )
+    reason = f"a chain of {size}"
+    return Verdict.accept("ctmc", reason, exact=True, cost=size.seconds, on_request=is_doubtful, brute_force=True)
+
+
+def _obstacle(model: Queue | Network) -> str:
+    by_station = [model.features] if isinstance(model, Queue) else model.station_features.values()
+    if not model.features.isdisjoint(_PROCESS):
+        if Feature.BLOCKING in model.features or any(own & _PROCESS and own & _NO_OWN_SERVER for own in by_station):
+            return "handles a service process only without sharing, preemption and blocking"
+        if isinstance(model, Network) and {Feature.BATCH_SERVICE, Feature.CLASSES} <= model.features:
+            return "handles batch service in a network only with one class"
+    if isinstance(model, Network):
+        if any(queue.retrial and isinstance(queue.retrial.threshold, tuple) for queue in model.queues.values()):
+            return "a threshold by arrival phase needs a single queue"
+        reached = {stop[0] for origin in model.open_classes for stop in model.routing.reach[origin]}
+        if (count := sum(name in reached and not queue.capacity for name, queue in model.queues.items())) > _MOST_CUTS:
+            return f"its chain would have {count} unlimited dimensions, and the limit is {_MOST_CUTS}"
+    return ""
+
+
+def _sized(model: Queue | Network, layout: Layout, options: Options, seconds: float) -> tuple[sizing.Size, bool, bool]:
+    """The size, whether the loads show that every cut count is stable, and whether there are any.
+
+    The decay rates of the counts are first guessed. Only if that size is hopeful, and other methods are unlikely to
+    apply, are they worked out.
+    """
+    missing = max(options.tol, 1e-250) / 1e4
+    for closely in (False, True):
+        tails = cuts.tails(model, layout, closely=closely)
+        size = sizing.size_of(model, layout, {group: tail.limit(missing) for group, tail in tails.items()})
+        is_plain = len(model.features & _COMBINING) < 2 if isinstance(model, Queue) else False
+        if not tails or is_plain or size.is_over(20 * seconds):
+            break
+    return size, all(tail.is_certain for tail in tails.values()), bool(tails)
+
+
+@hookimpl
+def arith_supported(arith: Arith, model: Any, options: Options) -> bool | str:
+    if not arith.rational:
+        return True
+    layout = layout_of(model)
+    if any(layout.group(name, kind) for name, site in layout.sites.items() for kind in site.kinds):
+        return "a chain that is cut has no rational answer; set a capacity or use 'real:<digits>'"
+    return True
+
+
+@hookimpl
+def solve(model: Any, options: Options) -> Solution:
+    from sojourn_ctmc.analysis import Analysis
+
+    return Analysis(model, options).solution()

@@ -1,0 +1,154 @@
+"""The steady-state metrics of a model, each from a chain that is cut far enough out for it."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from sojourn.hooks import Options
+from sojourn.model import Network, Queue
+from sojourn.numerics.arith import Number
+from sojourn.numerics.distributions import Atoms, Count, Table, Time, Unavailable
+from sojourn.numerics.lazy import lazy
+from sojourn.numerics.shapes import DeferredTime, time_like
+from sojourn.numerics.truncation import Cut, DeepeningCount, DeepeningTime
+from sojourn.result.network import NetworkMetrics
+from sojourn.result.solution import COUNTS, TIMES, Readings, Solution, read
+from sojourn_ctmc import cuts
+from sojourn_ctmc.census import Place
+from sojourn_ctmc.chains import Solved, cutter
+from sojourn_ctmc.explore import TooLarge
+from sojourn_ctmc.layout import QUEUE, layout_of, loses_under_way
+from sojourn_ctmc.station import QUIT
+from sojourn_ctmc.system import Parts
+
+_SEVERAL = (
+    "the order of the jobs never mixes fully, so the steady state depends on it; this is the mean over a random start"
+)
+
+
+def nobody(parts: Parts) -> Readings:
+    empty = Table(parts.arith.ones(1), parts.arith)
+    return {"jobs": empty, "queued": empty, "throughput": parts.arith.zero, "utilization": parts.arith.zero}
+
+
+def _flows(solved: Solved, place: Place) -> tuple[Number, Number, Number]:
+    """The rates at which a place's jobs are served, abandon and are lost."""
+    census, kinds = solved.census, solved.census.kinds(place)
+    quits = sum(solved.mean(census.rate(name, own, QUIT)) for name, own in kinds.items())
+    lost = sum(census.noted(solved.probabilities, "lost", name, kind) for name, own in kinds.items() for kind in own)
+    return solved.mean(census.throughput(place)), quits, lost
+
+
+def _share(solved: Solved, place: Place, fate: int) -> Number:
+    flows = _flows(solved, place)
+    return flows[fate] / sum(flows)
+
+
+def _by_little(solved: Solved, place: Place, metric: str) -> Number:
+    present = solved.census.count(place, "jobs" if metric == "sojourn_time" else "waiting")
+    return solved.mean(present) / sum(_flows(solved, place)[:2])
+
+
+class Analysis:
+    def __init__(self, model: Queue | Network, options: Options) -> None:
+        self.model, self.arith, self.tol = model, options.arith, options.tol
+        self.parts = Parts(model, layout_of(model), options.arith)
+        self._within = cutter(self.parts, cuts.tails(model, self.parts.layout, closely=True), options)
+        self.first = self._within(options.tol / 1e3)
+
+    def solution(self) -> Solution:
+        first, stationary = self.first, self.first.stationary
+        details = {
+            **stationary.details,
+            "states": len(first.probabilities),
+            "moves": len(first.census.graph.rates),
+            "probabilities": first.probabilities,
+            "cuts": {" ".join(filter(None, group)): limit for group, limit in first.limits.items()},
+            "dropped": first.above,
+        }
+        error = stationary.error + (self.tol / 10 if first.above else 0)
+        return Solution(self.metrics, error, details, (_SEVERAL,) * (len(stationary.classes) > 1))
+
+    def metrics(self, station: str | None, job_class: str | None) -> Readings:
+        place = (QUEUE if isinstance(self.model, Queue) else station, job_class)
+        if not self.first.census.kinds(place):
+            return nobody(self.parts)
+        numbers: dict[str, Callable[[Solved], Number]] = {
+            "throughput": lambda solved: solved.mean(solved.census.throughput(place)),
+            "utilization": lambda solved: solved.mean(solved.census.utilization(place)),
+            "abandon_probability": lambda solved: _share(solved, place, 1),
+            "loss_probability": lambda solved: _share(solved, place, 2),
+            "wait_probability": lambda solved: solved.stays(place).wait_probability(),
+        }
+        readings: Readings = {name: partial(self._number, of) for name, of in numbers.items()}
+        readings |= {metric: partial(self._count, place, metric) for metric in COUNTS}
+        return readings | {metric: partial(self._time, place, metric) for metric in TIMES}
+
+    def _number(self, of: Callable[[Solved], Number], reach: Callable[[Solved], float] = lambda _: 1) -> Number:
+        """What a cut misses is worth up to `reach`, so a small value needs a farther cut."""
+        solved = self.first
+        while (value := of(solved)) and solved.above * reach(solved) > self.tol * value / 10 and solved.above > 1e-290:
+            solved = self._within(max(self.tol * float(value) / reach(solved) / 100, 1e-290))
+        return value
+
+    def _is_cut(self, place: Place) -> bool:
+        parts, kinds = self.parts, self.first.census.kinds(place)
+        return any(parts.layout.group(name, parts.kinds[kind]) for name in kinds for kind in kinds[name])
+
+    def _count(self, place: Place, metric: str) -> Count:
+        def cut(missing: float) -> Cut:
+            solved = self._within(missing)
+            return Cut(solved.census.table(solved.probabilities, place, metric), solved.above)
+
+        table = self.first.census.table(self.first.probabilities, place, metric)
+        if not self._is_cut(place) or not (table.upper or self._can_wait(place)):
+            return table
+        count = DeepeningCount(cut, self.arith, self.tol)
+        count.lower = table.lower
+        return count
+
+    def _can_wait(self, place: Place) -> bool:
+        stations = (self.parts.stations[name] for name in self.first.census.kinds(place))
+        return any(station.facility.makes_wait or station.has_orbit for station in stations)
+
+    def _time(self, place: Place, metric: str) -> Time:
+        if metric != "sojourn_time" and not self._can_wait(place):
+            return Atoms.at(0, self.arith)
+        if metric == "served_waiting_time" and not _flows(self.first, place)[1]:
+            metric = "waiting_time"
+        if metric == "served_waiting_time" or (place[0] is None and loses_under_way(self.model)):
+            return self._followed(place, metric)
+        per_job = 1 / float(sum(_flows(self.first, place)[:2]))
+        mean = self._number(
+            lambda solved: _by_little(solved, place, metric),
+            lambda solved: per_job * solved.census.count(place, "jobs").max(),
+        )
+        return DeferredTime(mean, lambda: self._shape(place, metric, mean), self.arith, None)
+
+    def _followed(self, place: Place, metric: str) -> Time:
+        def cut(missing: float) -> Cut:
+            solved = self._within(missing)
+            return Cut(time if solved is self.first else solved.stays(place).time(metric), solved.above)
+
+        time = self.first.stays(place).time(metric)
+        if not self.first.above or time.approximation or time.upper < math.inf:
+            return time
+        return DeepeningTime(cut, self.arith, self.tol)
+
+    def _shape(self, place: Place, metric: str, mean: Number) -> Time:
+        try:
+            return self._followed(place, metric)
+        except TooLarge as error:
+            if isinstance(self.model, Queue):
+                raise Unavailable(f"gives only its mean: {error}") from None
+            reason = f"its shape is a guess, since {error}"
+        if place[0] is None:
+            return DeferredTime(mean, lambda: read(self._separately(*place), metric), self.arith, reason)
+        waits = 1 if metric == "sojourn_time" else read(self.metrics(*place), "wait_probability")
+        return DeferredTime(mean, lambda: time_like([mean], self.arith, at_zero=1 - waits), self.arith, reason)
+
+    @lazy
+    def _separately(self) -> NetworkMetrics:
+        """End-to-end times as sums of independent visits."""
+        assert isinstance(self.model, Network)
+        return NetworkMetrics(self.model, self.arith, self.metrics)
