@@ -175,21 +175,25 @@ class Blocks:
 
 
 class RoomBlocks(Blocks):
-    """The level is the number of jobs inside the station; any orbit is left out."""
+    """The level is the number of jobs inside the station; any orbit is left out.
 
-    def __init__(self, queue: Queue, arith: Arith) -> None:
+    `law` replaces the queue's own service law. `top` may be lowered, to cut the chain off as a capacity would.
+    """
+
+    def __init__(self, queue: Queue, arith: Arith, law: Phases | None = None) -> None:
         super().__init__(queue, arith)
         self.service = queue.services[0]
         self.is_law = _is_law(queue)
         if self.is_law:
-            self.servers = Servers(service_phases(self.service, arith), arith, min(queue.servers, 64))
+            self.servers = Servers(law or service_phases(self.service, arith), arith, min(queue.servers, 64))
         patience = queue.patience_of(queue.class_names[0])
         self.impatience = patience.job_rate(arith) if patience else 0
         self._arrival_eye = arith.eye(self.arrivals.order)
         self._kept: dict[tuple[Any, ...], Any] = {}
 
     def size(self, level: int) -> int:
-        return self.arrivals.order * _service_size(self.queue, level)
+        serving = in_service(self.queue, level)
+        return self.arrivals.order * (self.servers.size(serving) if self.is_law else self.service.order)
 
     def _shared(self, build: Callable[..., Any], serving: int, *key: Any) -> Any:
         """Keeps what the levels with every server busy have in common."""

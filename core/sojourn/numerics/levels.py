@@ -11,14 +11,17 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from sojourn.numerics.arith import Arith, Matrix, Vector
-from sojourn.numerics.distributions import Count, Table
+from sojourn.numerics.distributions import Count, Table, Unavailable
 from sojourn.numerics.linalg import occupancy, stationary
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
+from sojourn.numerics.powers import Ladder
+
+_MAX_UNROLLED = 10**6
 
 Row: TypeAlias = Mapping[int, Matrix]
 """The rates out of one level, by the jump in level. The diagonal of jump 0 is never read, so probabilities do too."""
 
-_Factors: TypeAlias = dict[int, list[tuple[int, Matrix]]]
+Factors: TypeAlias = dict[int, list[tuple[int, Matrix]]]
 
 
 class Tail(NamedTuple):
@@ -68,6 +71,22 @@ class Levels(NamedTuple):
             return self.vectors[level - self.bottom]
         return (self.tail.first @ np.linalg.matrix_power(self.tail.rate, above))[: self.tail.order]
 
+    def unrolled(self, missing: float) -> tuple["Levels", float]:
+        """With the tail written out until the level times the probability beyond it is at most `missing`, and that."""
+        if self.tail is None:
+            return self, 0.0
+        if self.arith.rational:
+            self.arith.exp(self.arith.one)  # refuses
+        first, rate, total, order = self.tail
+        rows, ladder, beyond = first[None], Ladder(rate), total[:, :order].sum(axis=1)
+        while len(rows) < 2 or float(rows[-1] @ beyond) * (len(self.vectors) + len(rows)) > missing:
+            if rows.size > _MAX_UNROLLED:
+                raise Unavailable(f"gives only its mean, since it depends on over {len(rows):,} levels")
+            rows = np.concatenate([rows, rows @ ladder[len(rows).bit_length() - 1]])
+        left = (rows @ beyond).astype(float) * (len(self.vectors) + 1 + np.arange(len(rows)))
+        last = int(np.flatnonzero(left > missing).max(initial=0)) + 1
+        return self._replace(vectors=[*self.vectors, *rows[: last + 1, :order]], tail=None), float(left[last])
+
 
 def stationary_levels(
     row: Callable[[int], Row],
@@ -77,16 +96,20 @@ def stationary_levels(
     max_up: int = 1,
     bottom: int = 0,
     descent: Matrix | None = None,
+    visits: Matrix | None = None,
+    likely: int = 0,
 ) -> Levels:
     """The stationary law of the chain with these rows, which jump up by at most `max_up` and down by any amount.
 
     Without `descent` the chain ends at `top` and `bottom`: a jump past either lands on it, in the same phase.
-    With it, every level above `top` has `row(top + 1)`, which falls one level at most, and `descent` is their G.
-    The rows are not changed, so the same matrices may serve many levels.
+    With it, every level above `top` has `row(top + 1)`, which falls one level at most, and `descent` is their G;
+    pass `visits`, the time in such a level before the first fall, where it is known.
+    The rows are not changed, so the same matrices may serve many levels. `likely` is that of `stationary_near`, for
+    the lowest level.
     """
     pending: dict[int, dict[int, Matrix]] = {}
     overshoots: dict[int, list[Matrix]] = {}
-    factors: _Factors = {}
+    factors: Factors = {}
     for level in range(top, bottom - 1, -1):
         for source in range(max(level - max_up, bottom), level + 1):
             if source not in pending:
@@ -94,15 +117,22 @@ def stationary_levels(
         leaving = pending.pop(level)
         if level > bottom:
             factors[level] = _censor(level, leaving, pending, arith)
-    lowest = stationary(leaving[bottom], arith) if bottom in leaving else arith.ones(1)
-    vectors = _unwound(lowest, factors, bottom, top, arith)
+    lowest = stationary_near(leaving[bottom], likely, arith) if bottom in leaving else arith.ones(1)
+    vectors = unwound(lowest, factors, bottom, top, arith)
     total = np.concatenate(vectors).sum()
     if descent is None:
         return Levels([vector / total for vector in vectors], None, arith, bottom)
     inflows = [(vectors[source - bottom], blocks) for source, blocks in overshoots.items() if blocks]
-    tail = _tail(row(top + 1), descent, inflows, arith)
+    tail = _tail(row(top + 1), descent, visits, inflows, arith)
     total = total + tail.lumped().sum()
     return Levels([vector / total for vector in vectors], tail._replace(first=tail.first / total), arith, bottom)
+
+
+def stationary_near(generator: Matrix, likely: int, arith: Arith) -> Vector:
+    """`stationary`, measured against a `likely` state, so that it cannot overflow where state 0 is very rare."""
+    if not likely:
+        return stationary(generator, arith)
+    return np.roll(stationary(np.roll(generator, (-likely, -likely), axis=(0, 1)), arith), likely)
 
 
 def add_block(blocks: dict[int, Matrix], target: int, block: Matrix) -> None:
@@ -149,15 +179,18 @@ def _censor(
     return factors
 
 
-def _unwound(lowest: Vector, factors: _Factors, bottom: int, top: int, arith: Arith) -> list[Vector]:
-    """The levels in proportion. Doubles carry a binary exponent of their own for each level."""
+def unwound(lowest: Vector, factors: Factors, bottom: int, top: int, arith: Arith) -> list[Vector]:
+    """The levels in proportion, each the sum of earlier ones times their `factors`, which are used up.
+
+    A factor with too few rows applies to the last states. Doubles carry a binary exponent for each level.
+    """
     vectors, exponents = [lowest], [0]
     for level in range(bottom + 1, top + 1):
         exponent = exponents[-1]
         parts = []
         for source, factor in factors.pop(level):
             shift = exponents[source - bottom] - exponent
-            part = vectors[source - bottom] @ factor
+            part = vectors[source - bottom][-len(factor) :] @ factor
             parts.append(np.ldexp(part, shift) if shift else part)
         vector = sum(parts[1:], start=parts[0])
         if arith.native and abs(shift := math.frexp(vector.sum())[1]) > 200:
@@ -170,10 +203,13 @@ def _unwound(lowest: Vector, factors: _Factors, bottom: int, top: int, arith: Ar
     return [np.ldexp(vector, exponent - largest) for vector, exponent in zip(vectors, exponents, strict=True)]
 
 
-def _tail(row: Row, descent: Matrix, inflows: list[tuple[Vector, list[Matrix]]], arith: Arith) -> Tail:
+def _tail(
+    row: Row, descent: Matrix, times: Matrix | None, inflows: list[tuple[Vector, list[Matrix]]], arith: Arith
+) -> Tail:
     """Block k of the state is the time that the levels so far have already earned for the k-th level ahead."""
     order, visits = len(descent), _first_visits(row, 0, descent)
-    times = occupancy(row.get(0, 0) + visits[0] @ descent, row[-1].sum(axis=1), arith)
+    if times is None:
+        times = occupancy(row.get(0, 0) + visits[0] @ descent, row[-1].sum(axis=1), arith)
     width = max(len(visits), *(len(blocks) for _, blocks in inflows))
     first = arith.zeros((width, order))
     for vector, blocks in inflows:
@@ -187,9 +223,9 @@ def _tail(row: Row, descent: Matrix, inflows: list[tuple[Vector, list[Matrix]]],
 
 
 def scaled_products(ratios: Vector, arith: Arith) -> Vector:
-    """1, r₀, r₀r₁, ... in proportion, with the largest near 1: the levels of a birth-death chain."""
+    """1, r₀, r₀r₁, ... in proportion, scaled so that none overflows: the levels of a birth-death chain."""
     products = arith.ones(len(ratios) + 1)
-    if not arith.native:
+    if not arith.native or (len(ratios) <= 100 and 1e-3 < ratios.min(initial=1) <= ratios.max(initial=1) < 1e3):
         products[1:] = np.cumprod(ratios)
         return products
     # Each stretch of mantissas stays in range, so a deep valley between two modes loses nothing.

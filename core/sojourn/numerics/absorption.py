@@ -1,0 +1,257 @@
+"""The time until a large, sparse Markov chain ends.
+
+Moments come from block elimination without subtraction. The distribution takes the cheapest of three routes for the
+points asked: a dense exponential, uniformization, or inversion of the transform, which does not mind stiffness.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from sojourn.numerics.arith import Arith, Matrix, Number, Vector
+from sojourn.numerics.averages import StagedTime
+from sojourn.numerics.distributions import Count, Time, Unavailable
+from sojourn.numerics.lazy import lazy
+from sojourn.numerics.levels import add_block
+from sojourn.numerics.linalg import occupancy, with_diagonal
+from sojourn.numerics.matrix_exponential import MatrixExponentialTime
+from sojourn.numerics.sparse_chain import SparseChain
+
+MAX_SECONDS = 120
+_MAX_ENTRIES = 1e8
+_MAX_DENSE = 2000
+
+_Step = tuple[int, Matrix, dict[int, Matrix], dict[int, Matrix]]
+
+
+def _in_blocks(chain: SparseChain, width: int) -> list[dict[int, Matrix]]:
+    """The rates between runs of `width` states, by source and target."""
+    runs = -(-len(chain.exits) // width)
+    keys, which = np.unique(chain.sources // width * runs + chain.targets // width, return_inverse=True)
+    _check_entries(len(keys) * width**2, chain)
+    blocks = chain.arith.zeros((len(keys), width, width))
+    np.add.at(blocks, (which, chain.sources % width, chain.targets % width), chain.rates)
+    rows: list[dict[int, Matrix]] = [{} for _ in range(runs)]
+    for key, block in zip(keys.tolist(), blocks, strict=True):
+        rows[key // runs][key % runs] = block
+    return rows
+
+
+def _check_entries(entries: float, chain: SparseChain) -> None:
+    if entries > _MAX_ENTRIES / (1 if chain.arith.native else 20):
+        raise Unavailable(f"gives only its mean, since the chain behind it has {len(chain.exits):,} states")
+
+
+def _padded(values: Vector, width: int, fill: Number) -> Matrix:
+    return np.concatenate([values, [fill] * (-len(values) % width)]).reshape(-1, width)
+
+
+def _eliminate(
+    rows: list[dict[int, Matrix]], exits: list[Matrix], invert: Callable[[Any, Matrix], Matrix]
+) -> Iterator[_Step]:
+    """Censors the runs from the last, using up `rows` and the columns `exits`. Any block may be a stack.
+
+    It yields each run with its occupancy, the blocks into it and the blocks out of it.
+    """
+    sources: list[set[int]] = [set() for _ in rows]
+    for source, row in enumerate(rows):
+        for target in row:
+            if target > source:
+                sources[target].add(source)
+    while rows:
+        run, out, ending = len(rows) - 1, rows.pop(), exits.pop()
+        local = out.pop(run, None)
+        times = invert(local, sum((block.sum(axis=-1) for block in out.values()), start=ending[..., 0]))
+        into = {source: rows[source].pop(run) @ times for source in sources[run]}
+        for source, factor in into.items():
+            exits[source] = exits[source] + factor @ ending
+            for target, block in out.items():
+                add_block(rows[source], target, factor @ block)
+                if target > source:
+                    sources[target].add(source)
+        yield run, times, into, out
+
+
+class _Jumps(Count):
+    """The steps of the uniformized chain until it ends, taken as far as they are asked for."""
+
+    def __init__(self, chain: SparseChain, rate: Number, mean: Number) -> None:
+        self._mean = mean
+        self.arith, self._state, self._leaving = chain.arith, chain.initial, chain.exits / rate
+        self._step = chain.stepper(rate)
+        self._alive, self._ending = [chain.initial.sum()], [chain.at_zero]
+        self._tables: dict[str, Vector] = {}
+
+    def moment(self, order: int) -> Number:
+        assert order == 1, "the time's own moments come from elimination"
+        return self._mean
+
+    def _lookup(self, name: str, n: Vector) -> Vector:
+        for _ in range(len(self._alive), int(n.max()) + 1):
+            if self._alive[-1] < 1e-305:
+                break
+            self._ending.append(self._state @ self._leaving)
+            self._state = self._step(self._state)
+            self._alive.append(self._state.sum())
+            self._tables.clear()
+        if not self._tables:
+            alive, ending = (np.array([*column, self.arith.zero]) for column in (self._alive, self._ending))
+            self._tables = {"sf": alive, "pmf": ending, "cdf": np.cumsum(ending)}
+        return self._tables[name][np.minimum(n, len(self._alive))]
+
+    def sf(self, x: Vector) -> Vector:
+        return self._lookup("sf", x)
+
+    def cdf(self, x: Vector) -> Vector:
+        return self._lookup("cdf", x)
+
+    def pmf(self, n: Vector) -> Vector:
+        return self._lookup("pmf", n)
+
+
+class AbsorptionTime(Time):
+    """The time until `chain` ends. States with nearby numbers are eliminated together, from the last to the first."""
+
+    def __init__(self, chain: SparseChain, tol: float) -> None:
+        self.chain, self.arith, self.tol, self.order = chain, chain.arith, tol, len(chain.exits)
+        self._width = min(32 if self.arith.native else 2, self.order)
+        self._columns = [self.arith.ones(self.order)]
+
+    @lazy
+    def _steps(self) -> list[_Step]:
+        arith, width, steps, entries = self.arith, self._width, [], 0
+        exits = list(_padded(self.chain.exits, width, arith.one)[..., None])
+
+        def invert(local: Matrix | None, leaving: Vector) -> Matrix:
+            return occupancy(arith.eye(width) if local is None else local, leaving, arith)
+
+        for step in _eliminate(_in_blocks(self.chain, width), exits, invert):
+            steps.append(step)
+            _check_entries(entries := entries + width**2 * (1 + len(step[2]) + len(step[3])), self.chain)
+        return steps
+
+    def accumulated(self, rewards: Vector) -> Vector:
+        """By state, the mean total of a reward that accrues at these rates until the end."""
+        values = _padded(rewards, self._width, self.arith.zero)
+        for run, _, into, _ in self._steps:
+            for source, factor in into.items():
+                values[source] += factor @ values[run]
+        for run, times, _, out in reversed(self._steps):
+            values[run] = times @ sum((block @ values[target] for target, block in out.items()), start=values[run])
+        return values.reshape(-1)[: self.order]
+
+    def moment(self, order: int) -> Number:
+        while len(self._columns) <= order:
+            self._columns.append(len(self._columns) * self.accumulated(self._columns[-1]))
+        return self.chain.initial @ self._columns[order]
+
+    def scale(self) -> Number:
+        return self.moment(1) / self.chain.initial.sum()
+
+    @lazy
+    def _rate(self) -> Number:
+        return self.chain.outflow().max()
+
+    @lazy
+    def _dense(self) -> Time:
+        chain, rates = self.chain, self.arith.zeros((self.order, self.order))
+        np.add.at(rates, (chain.sources, chain.targets), chain.rates)
+        generator = with_diagonal(rates, chain.exits)
+        return MatrixExponentialTime(chain.initial, generator, self.arith, exits=chain.exits, at_zero=chain.at_zero)
+
+    @lazy
+    def _uniformized(self) -> Time:
+        return StagedTime(_Jumps(self.chain, self._rate, self._rate * self.moment(1)), self._rate)
+
+    @lazy
+    def _inverted(self) -> Time:
+        from sojourn.numerics.inversion import InvertedTime, shared
+
+        column = self.arith.ones(self.order)
+        for _ in range(24):  # inverse iteration; the least ratio bounds the decay rate from below (Collatz, Wielandt)
+            previous = column / column.max()
+            column = self.accumulated(previous)
+        both, chain = shared(self._transforms), self.chain
+        return InvertedTime(
+            self.moment,
+            self.arith,
+            tail=lambda s: both(s)[0],
+            density=lambda s: both(s)[1],
+            at_zero=chain.at_zero,
+            positive=chain.initial.sum(),
+            decay=(previous / column).min(),
+            tol=self.tol,
+        )
+
+    @lazy
+    def _band(self) -> tuple[int, int]:
+        jumps = self.chain.targets - self.chain.sources
+        return int(jumps.max(initial=0)), -int(jumps.min(initial=0))
+
+    def _transforms(self, s: Vector) -> tuple[Vector, Vector]:
+        """Of the tail and of the density. A shift by s is one more exit."""
+        arith, chain, width = self.arith, self.chain, min(max(4, *self._band), self._width)
+        if len(s) > 1 and len(s) * (self.order + (self._band[0] + width) * sum(self._band)) > _MAX_ENTRIES / 5:
+            halves = zip(*map(self._transforms, np.array_split(s, 2)), strict=True)
+            return tuple(map(np.concatenate, halves))  # type: ignore[return-value]
+        eye, exits = arith.eye(width), _padded(chain.exits, width, self._rate)
+        rewards = {run: np.stack([0 * row + 1, row], axis=1) for run, row in enumerate(exits)}
+        flows = dict(enumerate(_padded(chain.initial, width, arith.zero)[:, None, :]))
+
+        def invert(local: Matrix | None, leaving: Matrix) -> Matrix:
+            moves = 0 * eye if local is None else local * (1 - eye)
+            return arith.inv(eye * (leaving + moves.sum(axis=-1))[..., None] - moves)
+
+        total: Any = 0
+        shifted = list(exits[:, None, :, None] + s[:, None, None])
+        for run, times, into, out in _eliminate(_in_blocks(chain, width), shifted, invert):
+            reward, stay = rewards.pop(run), flows.pop(run) @ times
+            total = total + stay @ reward
+            for source, factor in into.items():
+                rewards[source] = rewards[source] + factor @ reward
+            for target, block in out.items():
+                flows[target] = flows[target] + stay @ block
+        tail, density = np.moveaxis(total, -1, 0).reshape(2, -1)
+        return tail, density
+
+    def _route(self, farthest: Number) -> Time:
+        """The cheapest way to points up to `farthest`, by rough estimates in seconds."""
+        arith, order = self.arith, float(self.order)
+        flop, touch = (5e-11, 2e-9) if arith.native else (2e-7, 3e-7)
+        if order <= (100 if arith.native else 12):
+            return self._dense
+        steps = float(self._rate) * min(float(farthest), 800 * float(self._slowest)) + 60
+        up, down = self._band
+        costs = {
+            "_dense": (arith.digits + math.log2(steps)) * order**3 * flop if order <= _MAX_DENSE else math.inf,
+            "_uniformized": steps * (1e-5 + (len(self.chain.rates) + 3 * order) * touch),
+            "_inverted": 60 * arith.digits * order * (150 * touch + 10 * (up + 8) * min(down + 8, 64 + up) * flop),
+        }
+        route = min(costs, key=lambda name: costs[name] / (4 if name in self.__dict__ else 1))
+        if costs[route] > MAX_SECONDS:
+            raise Unavailable(f"gives only its moments, since the chain behind it has {self.order:,} states")
+        time: Time = getattr(self, route)
+        return time
+
+    @lazy
+    def _slowest(self) -> Number:
+        """No tail falls more slowly than the longest mean time from any state."""
+        self.moment(1)
+        return self._columns[1].max()
+
+    def sf(self, x: Vector) -> Vector:
+        return self._route(x.max()).sf(x) if x.any() else np.full(len(x), self.chain.initial.sum())
+
+    def cdf(self, x: Vector) -> Vector:
+        return self._route(x.max()).cdf(x) if x.any() else np.full(len(x), self.chain.at_zero)
+
+    def pdf(self, x: Vector) -> Vector:
+        return self._route(x.max()).pdf(x) if x.any() else np.full(len(x), self.chain.initial @ self.chain.exits)
+
+    def quantile(self, below: Vector, above: Vector) -> Vector:
+        mass = self.chain.initial.sum()
+        deviation = math.sqrt(max(float(self.moment(2) / mass - self.scale() ** 2), 0))
+        route = self._route(2 * float(self.scale()) - 2 * deviation * math.log(min(float(above.min() / mass), 1)))
+        return route.quantile(below, above)

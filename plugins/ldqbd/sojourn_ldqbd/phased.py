@@ -1,0 +1,234 @@
+"""Markovian arrivals and phase-type service: the level is the number of jobs, the phase a multiset."""
+
+import math
+
+import numpy as np
+
+from sojourn.errors import AccuracyError
+from sojourn.hooks import MAX_BYTES, Options
+from sojourn.model import Queue
+from sojourn.model.blocks import RoomBlocks
+from sojourn.numerics import qbd
+from sojourn.numerics.arith import Matrix, Number, Vector
+from sojourn.numerics.distributions import Count, Table
+from sojourn.numerics.lazy import lazy
+from sojourn.numerics.levels import Levels, Row, stationary_levels
+from sojourn.numerics.linalg import kron, with_diagonal
+from sojourn.numerics.matrix_exponential import MatrixExponentialTime
+from sojourn.numerics.streams import Phases
+from sojourn.numerics.truncation import Cut, DeepeningCount, Deepest, cut_mass, moment_error, next_cut
+from sojourn.result.solution import Readings
+from sojourn_ldqbd.levelled import Levelled, beyond_servers
+from sojourn_ldqbd.plan import MAX_SECONDS, elimination, first_cut
+from sojourn_ldqbd.steady import Crowd, Split
+from sojourn_ldqbd.tagged import places
+
+
+class Phased(Levelled):
+    def __init__(self, queue: Queue, options: Options, crowd: Crowd | None = None, law: Phases | None = None) -> None:
+        super().__init__(queue, options, crowd)
+        self.law, self._within = law, Deepest(self.solve_levels)
+        self._intermediates: Readings = {}
+        self.error = 0.0
+        self.cut = self._within(self.tol / 1e3)
+        if self.cut.above or self.cut.below:
+            self._deepen()
+        levels: Levels = self.cut.value
+        self.error += self.arith.eps * (16 + 2 * len(levels.vectors) + 2 * len(levels.vectors[-1]))
+
+    def _deepen(self) -> None:
+        """Moves the cuts out until the second moments hold, those of a queue that is seldom there included."""
+        counts = [(self.jobs, self._cut_jobs), (self.queued, self._cut_queued)][: 1 + self.waits]
+        for count, _ in counts:
+            assert isinstance(count, DeepeningCount)
+            count.for_moments(2)
+        self.cut = self._within(1)
+        self.error = max(moment_error(cut(1), 2) for _, cut in counts)
+        self._intermediates["dropped_mass"] = self.cut.above + self.cut.below
+
+    def levels(self, missing: float) -> Cut:
+        return self._within(missing)
+
+    def solve_levels(self, missing: float) -> Cut:
+        blocks = self.blocks
+        if self.top is not None:
+            return Cut(stationary_levels(blocks.rates, self.top, self.arith, max_up=blocks.max_up))
+        if self.queue.makes_wait or (
+            blocks.servers.phases == 1 and (self.queue.discipline == "ps" or self.queue.speeds is not None)
+        ):
+            return Cut(self._with_tail())
+        return self._cut_off(missing)
+
+    def _with_tail(self) -> Levels:
+        blocks, queue = self.blocks, self.queue
+        top = max(queue.servers, 0 if queue.speeds is None else len(queue.speeds) - 1)
+        row = blocks.rates(top + 1)
+        if blocks.max_up == 1:
+            descent = qbd.first_descent(row[-1], row[0], row[1], self.arith, known_drift=-1)
+            self.descent, found = descent.g, descent
+        else:
+            from sojourn.numerics import skip_free
+
+            ups = np.array([row[jump] for jump in range(1, blocks.max_up + 1)])
+            found = skip_free.factorize(row[-1][None], row[0], ups, self.arith)
+            self.descent = found.falls[0]
+        levels = stationary_levels(
+            blocks.rates, top, self.arith, max_up=blocks.max_up, descent=self.descent, visits=found.visits
+        )
+        tail = levels.tail
+        assert tail is not None
+        if not tail.lumped().min() >= -self.arith.eps:
+            raise AccuracyError("the load is too near 1 for this precision; try arith='real:30'")
+        self.error = qbd.tail_error(tail.first, tail.total, found.error)
+        self._intermediates |= {
+            "G": self.descent,
+            "R": tail.rate,
+            "iterations": found.iterations,
+            "residual": lambda: found.residual,
+            "drift": lambda: sum(self.rates) - queue.speed(top + 1, self.arith) / self.mean_work,
+        }
+        return levels
+
+    def _cut_off(self, missing: float) -> Cut:
+        """Every job is in service, so the levels never become alike. The cut acts as a capacity."""
+        if self.arith.rational:
+            self.arith.exp(self.arith.one)  # refuses
+        blocks, best = RoomBlocks(self.queue, self.arith, self.law), self._within.best
+        growth = 8 if blocks.servers.phases == 1 else 2
+        top = next_cut(best.value.masses(), missing, growth) if best else first_cut(self.queue)
+        while True:
+            seconds, needed = elimination(self.queue, top, blocks.servers.phases)
+            if needed > MAX_BYTES or seconds > MAX_SECONDS / (1 if self.arith.native else 200):
+                raise AccuracyError(
+                    f"a probability of {missing:.0e} lies beyond {top:,} jobs, where a level has {blocks.size(top):,} "
+                    "states; loosen tol, or ask by name for method='ldqbd.pooled'"
+                )
+            blocks.top = top
+            levels = stationary_levels(blocks.rates, top, self.arith, max_up=blocks.max_up)
+            if (above := cut_mass(masses := levels.masses())) <= missing:
+                return Cut(levels, above)
+            top = next_cut(masses, missing, growth)
+
+    def _cut_jobs(self, missing: float) -> Cut:
+        cut = self._within(missing)
+        return cut._replace(value=cut.value.count())
+
+    def _cut_queued(self, missing: float) -> Cut:
+        cut = self._cut_jobs(missing)
+        return cut._replace(value=beyond_servers(cut.value, self.queue.servers))
+
+    def count_jobs(self) -> Count:
+        if self.cut.above or self.cut.below or self.crowd:
+            return DeepeningCount(self._cut_jobs, self.arith, self.tol, self.upper())
+        count: Count = self.cut.value.count()
+        return count
+
+    def count_queued(self) -> Count:
+        if not self.waits:
+            return Table(self.arith.ones(1), self.arith)
+        if isinstance(self.jobs, DeepeningCount):
+            return DeepeningCount(self._cut_queued, self.arith, self.tol, self.upper() - self.queue.servers)
+        return beyond_servers(self.jobs, self.queue.servers)
+
+    @lazy
+    def _by_arrival_phase(self) -> Matrix:
+        """The probabilities by level and arrival phase, with any tail as one more level."""
+        levels, order = self.cut.value, self.blocks.arrivals.order
+        vectors = [*levels.vectors, levels.tail.lumped()] if levels.tail else levels.vectors
+        starts = np.cumsum([0, *np.repeat([len(vector) // order for vector in vectors], order)[:-1]])
+        found = np.add.reduceat(np.concatenate(vectors), starts).reshape(-1, order)
+        return np.concatenate([self.arith.zeros((levels.bottom, order)), found])
+
+    def masses(self) -> Vector:
+        return self._by_arrival_phase.sum(axis=1)
+
+    def find_split(self, job_class: int | None) -> Split:
+        rates = self._by_arrival_phase @ places(self.blocks, job_class).T
+        ahead = np.arange(len(rates))[:, None] + np.arange(rates.shape[1])
+        if self.crowd:
+            rates = rates * (self.crowd.population - ahead) * self.crowd.rate
+        lost = ahead >= self.upper()
+        waiting = ~lost & (ahead >= (self.queue.servers if self.waits else math.inf))
+        return Split(*(rates[part].sum() + self.arith.zero for part in (~lost & ~waiting, waiting, lost)))
+
+    def steady_wait(self, job_class: int | None) -> MatrixExponentialTime:
+        """The wait of a new job rises with each arrival and falls with time: a fluid, whose first return is G.
+
+        A state is (jobs of the batch already counted, arrival phase before it, service phase when they will start).
+        """
+        arith, blocks, servers, size = self.arith, self.blocks, self.queue.servers, len(self.descent)
+        pace, rates = blocks.pace(servers + 1), places(blocks, job_class)
+        exits = blocks.servers.exits(servers) * pace
+        moves = blocks.spread(with_diagonal(blocks.servers.moves(servers) * pace, exits))
+        generator, initial = arith.zeros((len(rates) * size,) * 2), arith.zeros((len(rates), size))
+        returning: Number = 0
+        for counted in range(len(rates) - 1, -1, -1):
+            part = slice(counted * size, (counted + 1) * size)
+            returning = (blocks.arriving(servers, counted + 1, 1) + returning) @ self.descent
+            generator[part, part] = moves
+            generator[part, :size] += returning
+            if counted:
+                generator[part.start - size : part.start, part] = blocks.completing(servers + 1)[-1]
+            if counted <= servers:
+                found = self.cut.value.vector(servers - counted).reshape(blocks.arrivals.order, -1)
+                initial[counted] = (found @ blocks.begun(servers - counted, counted)).reshape(-1)
+        ending, split = kron(rates.reshape(-1), exits), self.split(job_class)
+        closing = arith.solve_left(ending, -generator.T)
+        kept = np.flatnonzero(closing > 0)
+        if not kept.size:
+            raise AccuracyError("the load is too near 1 for this precision; try arith='real:30'")
+        return MatrixExponentialTime(
+            initial.reshape(-1)[kept] / split.admitted,
+            generator[np.ix_(kept, kept)],
+            arith,
+            exits=ending[kept],
+            closing=closing[kept],
+            at_zero=split.at_once / split.admitted,
+            tol=self.tol,
+        )
+
+    def details(self) -> Readings:
+        levels: Levels = self.cut.value
+        return self._intermediates | {
+            "level_probabilities": lambda: levels.vectors,
+            "first_level": levels.bottom,
+            "last_level": levels.bottom + len(levels.vectors) - 1,
+            "multisets": lambda: self.blocks.servers.counts,
+        }
+
+
+class Closed(Phased):
+    """A finite source. Only the levels that hold the probability are solved, a few hundred of many thousands."""
+
+    def _row(self, level: int) -> Row:
+        assert self.crowd is not None
+        row = self.blocks.without_arrivals(level)
+        if level < self.crowd.population:
+            row[1] = self.blocks.arriving(level, 1, 1) * ((self.crowd.population - level) * self.crowd.rate)
+        return row
+
+    @lazy
+    def _depths(self) -> Vector:
+        """A guess at how far each level lies below the peak, in logarithms: a queue spreads with (1 + scv) / 2."""
+        assert self.crowd is not None
+        queue, jobs = self.queue, np.arange(1, self.crowd.population + 1)
+        speeds = np.minimum(jobs, queue.servers)
+        if queue.speeds is not None:
+            speeds = queue.speeds.astype(float)[np.minimum(jobs, len(queue.speeds)) - 1]
+        steps = np.log(float(self.crowd.rate * self.mean_work) * jobs[::-1] / speeds)
+        steps[queue.servers :] *= 2 / (1 + queue.services[0].scv)
+        heights = np.concatenate([[0], np.cumsum(steps)])
+        return heights.max() - heights
+
+    def solve_levels(self, missing: float) -> Cut:
+        population, servers, depth = len(self._depths) - 1, self.queue.servers, 9 - math.log(missing)
+        while True:
+            held = np.flatnonzero(self._depths <= (math.inf if self.arith.rational else depth))
+            bottom, top = int(held[0]) - 1, min(max(int(held[-1]) + 1, servers + 1), population)
+            bottom = bottom if bottom > servers else 0
+            levels = stationary_levels(self._row, top, self.arith, bottom=bottom)
+            masses = levels.masses()
+            above, below = cut_mass(masses) * (top < population), cut_mass(masses[::-1]) * (bottom > 0)
+            if (worst := max(above, below)) <= missing:
+                return Cut(levels, above, below)
+            depth *= 1.2 * min(math.log(missing) / math.log(min(worst, 0.1)), 8)
