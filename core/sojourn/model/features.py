@@ -21,6 +21,7 @@ class Feature(StrEnum):
 
     CLASSES = "several classes"
     CLASS_SERVICE = "service by class"
+    CLASS_PROCESS = "a service process by class"
 
     SERVERS = "several servers"
     SPEEDS = "speeds"
@@ -43,6 +44,7 @@ class Feature(StrEnum):
     CLASS_SWITCHING = "class switching"
     FORKS = "fork and join stations"
     ROUND_ROBIN = "round robin"
+    ROUTERS = "router stations"
     BLOCKING = "a capacity that closed jobs can meet"
 
     TRANSIENT = "transient analysis"

@@ -21,6 +21,10 @@ _NUMBER_LINES = re.compile(r"\[\n( *)([-0-9][-+0-9.e,\s]*)\]")
 
 def from_dict(data: Mapping[str, Any]) -> Any:
     """The model, law or process that `data` describes."""
+    if isinstance(data, Mapping) and data.get("format") == "line-model":
+        from sojourn.model.foreign.line import from_line
+
+        return from_line(data)
     if isinstance(data, Mapping) and "version" in data:
         if data["version"] != FORMAT_VERSION or isinstance(data["version"], bool):
             newest = f"this release reads format {FORMAT_VERSION}; a later format needs a later release"
@@ -52,15 +56,13 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return table
 
 
-def read_text(path: Path) -> str:
+def _read(path: Path) -> bytes:
     try:
         if (size := path.stat().st_size) > MAX_FILE_BYTES:
             raise ModelError(f"{path} has {size:,} bytes, and the limit is {MAX_FILE_BYTES:,}; thin out its samples")
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror}") from None
-    except ValueError as error:
-        raise ModelError(f"cannot read {path}: {error}; save it as UTF-8") from None
+        return path.read_bytes()
+    except (OSError, ValueError) as error:
+        raise ModelError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
 
 
 def _as_path(path: Any) -> Path:
@@ -76,14 +78,21 @@ def _format(path: Path) -> str:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The model in a `.toml` or `.json` file."""
+    """The model in a `.toml` or `.json` file, ours or LINE's, or in a `.jsimg` file of JMT."""
     file = _as_path(path)
-    language, text = _format(file), read_text(file)
+    if file.suffix.lower() in (".jsimg", ".jsim", ".jsimw"):
+        from sojourn.model.foreign.jmt import from_jmt
+
+        return from_jmt(_read(file))
+    language = _format(file)
     try:
+        text = _read(file).decode("utf-8-sig")
         if language == "TOML":
             data = tomllib.loads(text, parse_float=_decimal)
         else:
             data = json.loads(text, parse_float=_decimal, object_pairs_hook=_without_repeats)
+    except UnicodeError as error:
+        raise ModelError(f"cannot read {file}: {error}; save it as UTF-8") from None
     except RecursionError:
         raise ModelError(f"{file} is nested hundreds of levels deep; a model needs under ten") from None
     except (ValueError, ArithmeticError) as error:

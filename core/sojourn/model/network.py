@@ -10,7 +10,7 @@ from sojourn.model import base, stability, values
 from sojourn.model.base import Model, Rewrite
 from sojourn.model.features import Feature
 from sojourn.model.general_laws import Deterministic, in_slots
-from sojourn.model.network_parts import Fork, JobClass, Join, Node, RoundRobin, Route, Station
+from sojourn.model.network_parts import Fork, JobClass, Join, Node, RoundRobin, Route, Router, Station
 from sojourn.model.queue import Queue
 from sojourn.model.routing import Routing, Stop
 from sojourn.model.source import Source
@@ -25,7 +25,7 @@ def _classes(value: Any) -> Mapping[str, JobClass]:
 
 
 def _stations(value: Any) -> Mapping[str, Node]:
-    return values.named(lambda entry: build(entry, (Station, Fork, Join, RoundRobin), "a station", Station), value)
+    return values.named(lambda entry: build(entry, (Station, Fork, Join, RoundRobin, Router), "a station", Station), value)
 
 
 def _routes(value: Any) -> tuple[Route, ...]:
@@ -156,6 +156,7 @@ class Network(Model):
             Feature.CLASS_SWITCHING: self.routing.switches_class,
             Feature.FORKS: any(isinstance(station, Fork) for station in used),
             Feature.ROUND_ROBIN: any(isinstance(station, RoundRobin) for station in used),
+            Feature.ROUTERS: any(isinstance(station, Router) for station in used),
             Feature.SLOTS: self.time == "slotted",
         }
         arrivals = (base.arrival_features(self.arrival_of(name)) for name in self.open_classes)

@@ -42,7 +42,14 @@ class RoundRobin(Struct):
     kind: ClassVar[str] = "round_robin"
 
 
-Node: TypeAlias = Station | Fork | Join | RoundRobin
+@frozen(field_transformer=keyed)
+class Router(Struct):
+    """Sends a job on at once, by the probabilities of its routes."""
+
+    kind: ClassVar[str] = "router"
+
+
+Node: TypeAlias = Station | Fork | Join | RoundRobin | Router
 
 
 @frozen(field_transformer=keyed)

@@ -48,8 +48,15 @@ class Retrial(Struct):
     threshold: int | tuple[int, ...] | None = field(default=None, converter=_threshold)
 
 
+def _class_service(value: Any) -> Source:
+    service = base.unmarked(value)
+    if service.max_batch > 1:
+        raise ModelError("a batch completion takes jobs of every class, so batch service cannot be given by class")
+    return service
+
+
 def service_key(value: Any) -> Any:
-    return base.one_or_by_class(base.unmarked, base.law, value)
+    return base.one_or_by_class(base.unmarked, _class_service, value)
 
 
 def _capacity(value: Any) -> int | Mapping[str, int]:
@@ -183,7 +190,9 @@ class Facility(Struct):
         patience = [self.patience_of(name, time) for name in visiting]
         impatient = [law for law in patience if law is not None]
         is_limited = any(self.capacity_of(name) for name in visiting)
+        by_class = isinstance(self.service, Mapping) and len(services) > 1
         found = {
+            Feature.CLASS_PROCESS: by_class and any(not isinstance(each, Law) and each.order > 1 for each in services),
             Feature.NON_EXPONENTIAL: any(service.order != 1 for service in services),
             Feature.CORRELATED_SERVICE: any(not isinstance(service, Law) and service.order > 1 for service in services),
             Feature.BATCH_SERVICE: any(service.max_batch > 1 for service in services),
