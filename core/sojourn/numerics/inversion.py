@@ -16,8 +16,20 @@ from sojourn.numerics.bromwich import MAX_TERMS, Estimate, Inverse, Transform, s
 from sojourn.numerics.distributions import Count, Time, Unavailable, Variable
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.quantiles import precision
+from sojourn.numerics.shapes import DeferredTime
 
-__all__ = ["Inverse", "InvertedCount", "InvertedTime", "Rough", "Transform", "checked", "invert", "shared"]
+__all__ = [
+    "Inverse",
+    "InvertedCount",
+    "InvertedTime",
+    "MomentsFirst",
+    "Rough",
+    "Transform",
+    "check_moment",
+    "checked",
+    "invert",
+    "shared",
+]
 
 _SMALL = 1e-2  # below this a cdf is inverted itself, since 1 - sf would lose its digits
 _UNDERFLOW = 1e-290
@@ -39,6 +51,25 @@ def checked(found: Estimate, x: Vector, tol: float, floor: Any = 0) -> Vector:
     return found.values
 
 
+def check_moment(value: Number, error: Number, tol: float) -> None:
+    if not error <= tol * abs(value):
+        raise AccuracyError("rounding spoils this moment; loosen tol or add digits")
+
+
+class MomentsFirst(DeferredTime):
+    """A time whose moments have a formula of their own, so that `build` is called only for its shape."""
+
+    def __init__(self, moment: Callable[[int], Number], build: Callable[[], Time], arith: Arith) -> None:
+        super().__init__(None, build, arith)
+        self._moment = moment
+
+    def moment(self, order: int) -> Number:
+        return self._moment(order)
+
+    def variance(self) -> Number:
+        return Time.variance(self)
+
+
 def invert(transform: Transform, x: Vector, arith: Arith, tol: float, *, decay: Number = 0, floor: Any = 0) -> Vector:
     """The function with this Laplace transform at the points x > 0. Keep an `Inverse` to ask more than once."""
     return checked(Inverse(transform, arith, tol, decay=decay)(x, floor=floor), x, tol, floor)
@@ -57,6 +88,7 @@ class _Inverted(Variable):
 
     _tail: Inverse
     _head: Inverse
+    _has_more_zeros = False
 
     def __init__(
         self, moment: Callable[[int], Number], arith: Arith, tol: float | None, at_zero: Number, positive: Number | None
@@ -76,11 +108,16 @@ class _Inverted(Variable):
         values = found.values if self._is_searching else checked(found, x, self.tol, floor)
         return np.maximum(values, self.arith.zero)  # what passes the check is negative only within its error
 
-    def _beyond_zero(self, x: Vector, at_zero: Callable[[], Number], read: Callable[[Vector], Vector]) -> Vector:
-        inside = x > 0
+    def _anywhere(
+        self, x: Vector, read: Callable[[Vector], Vector], at_zero: Callable[[], Number], after: int
+    ) -> Vector:
+        """`read` inside the support, where there is something to invert."""
+        inside = (x < self.upper) & ((x > 0) | self._has_more_zeros)
         if inside.all():
             return read(x)
-        values = self.arith.zeros(len(x)) + at_zero()
+        values = self.arith.zeros(len(x)) + after
+        if (is_zero := ~inside & (x == 0)).any():
+            values[is_zero] = at_zero()
         if inside.any():
             values[inside] = read(x[inside])
         return values
@@ -98,10 +135,10 @@ class _Inverted(Variable):
         return np.minimum(np.maximum(self._vouched(found, x, self._negligible), self.at_zero), self.arith.one)
 
     def sf(self, x: Vector) -> Vector:
-        return self._beyond_zero(x, lambda: self.positive, self._sf)
+        return self._anywhere(x, self._sf, lambda: self.positive, 0)
 
     def cdf(self, x: Vector) -> Vector:
-        return self._beyond_zero(x, lambda: self.at_zero, self._cdf)
+        return self._anywhere(x, self._cdf, lambda: self.at_zero, 1)
 
     def _searched(self, search: Callable[[Vector, Vector], Vector], below: Vector, above: Vector) -> Vector:
         """Quantiles. A bracket may reach farther than the inversion can vouch for, so only the answers are checked."""
@@ -229,7 +266,7 @@ class InvertedTime(_Inverted, Time):
         return self._vouched(found, arith.zeros(1), self.tol / scale)[0]
 
     def pdf(self, x: Vector) -> Vector:
-        return self._beyond_zero(x, self._pdf_at_zero, self._pdf)
+        return self._anywhere(x, self._pdf, self._pdf_at_zero, 0)
 
     def scale(self) -> Number:
         try:
@@ -271,18 +308,18 @@ class InvertedCount(_Inverted, Count):
         self._generating, self._radius, self._smooth_from = shared(generating), radius, smooth_from
         self._has_more_zeros = has_more_zeros
 
-    def _beyond_zero(self, x: Vector, at_zero: Callable[[], Number], read: Callable[[Vector], Vector]) -> Vector:
-        return read(x) if self._has_more_zeros else super()._beyond_zero(x, at_zero, read)
-
     def _inverse(self, combine: Callable[[Vector, Vector], tuple[Vector, Any]], *, falls: bool) -> Inverse:
         """`combine` maps the generating function and z to a numerator and a denominator."""
         arith = self.arith
 
         def transform(s: Vector) -> tuple[Vector, Vector]:
             z = arith.exp(-s)
+            if abs(z[0] - 1) < 1000 * arith.eps:
+                raise AccuracyError("so large a count is beyond the working precision; add digits")
             values, errors = with_errors(self._generating(z), arith)
             above, below = combine(values, z)
-            return above / below, (errors + arith.eps * abs(above - values)) / abs(below)
+            errors = errors + arith.eps * (abs(above - values) + abs(above / (s + decay)))  # z itself is rounded
+            return above / below, errors / abs(below)
 
         decay = arith.log(arith.number(self._radius)) if falls else 0
         return Inverse(transform, arith, self.tol, decay=decay, lattice_until=self._smooth_from)
@@ -304,7 +341,7 @@ class InvertedCount(_Inverted, Count):
         return self._vouched(self._mass(n, np.where(n == 0, self.at_zero, self.arith.zero)), n, floor)
 
     def pmf(self, n: Vector) -> Vector:
-        return self._beyond_zero(n, lambda: self.at_zero, self._pmf)
+        return self._anywhere(n, self._pmf, lambda: self.at_zero, 0)
 
     def quantile(self, below: Vector, above: Vector) -> Vector:
         return self._searched(super().quantile, below, above)

@@ -76,9 +76,13 @@ def keeps_all_pairs(first: Delayed, second: Delayed) -> bool:
     return fewer <= 2 or fewer * more <= _PAIRS
 
 
-def orders_for(tol: float) -> int:
-    """How many powers of y are worth carrying."""
-    return max(4, round(-math.log10(tol)) // 3 + 2)
+def orders_for(laws: Sequence[Time], tol: float) -> int:
+    """How many powers of y are worth carrying: each gains about two digits, and multiplies the delays."""
+    delays = sum(
+        len(law.values) if isinstance(law, Atoms) else (law.lower > 0) + (law.upper < math.inf) for law in laws
+    )
+    digits = round(-math.log10(tol))
+    return max(4, digits * 3 // 5 if delays == 1 else digits // 2 if delays == 2 else digits // 3 + 2)
 
 
 def has_kinks(law: Time) -> bool:
@@ -101,17 +105,17 @@ def edges(law: Time, rate: Number, orders: int) -> Delayed:
         terms[:, 0, 0] = law.weights
         return Delayed(law.values, terms)
     ends = arith.array([law.lower, law.upper] if law.upper < math.inf else [law.lower])
-    jumps = arith.zeros((len(ends), orders - 1))  # derivative j, over rate^(j + 1)
+    steps = arith.zeros((len(ends), orders - 1))  # derivative j, over rate^(j + 1)
     if isinstance(law, UniformTime):
-        jumps[:, 0] = arith.array([1, -1]) / (rate * (law.upper - law.lower))
+        steps[:, 0] = arith.array([1, -1]) / (rate * (law.upper - law.lower))
     elif isinstance(law, ParetoTime):
-        jumps[0] = -np.cumprod(-(law.shape + arith.array(np.arange(orders - 1))) / (rate * law.unit))
+        steps[0] = -np.cumprod(-(law.shape + arith.array(np.arange(orders - 1))) / (rate * law.unit))
     elif isinstance(law, ScipyTime):
         inward = np.array([1, -1])[: len(ends)]
         near, far = (law.pdf(ends + inward * step * law.scale()) for step in (1e-11, 1e-9))
-        jumps[:, 0] = np.where(abs(near - far) < 1e-3 * near, inward * near / rate, 0)
+        steps[:, 0] = np.where(abs(near - far) < 1e-3 * near, inward * near / rate, 0)
     binomials = arith.array([[math.comb(j - 1, i) if j else 0 for j in range(orders)] for i in range(orders - 1)])
-    return Delayed.total([Delayed(ends, (jumps @ binomials)[:, :, None])])
+    return Delayed.total([Delayed(ends, (steps @ binomials)[:, :, None])])
 
 
 class Kinks:
@@ -170,3 +174,7 @@ def rough_parts(series: Delayed, rate: Number, arith: Arith, shift: Number = 0) 
     """The kinks, after 0, of the tail of X - `shift`, from the series of -E exp(-sX) / (1 - y)."""
     later = series.delays > shift
     return [Kinks(Delayed(series.delays[later] - shift, series.terms[later]), rate, arith)] if later.any() else []
+
+
+def jumps(parts: Sequence[Kinks]) -> list[Number]:
+    return [delay for part in parts for delay in part.delays[part.terms[:, 0] != 0]]

@@ -31,11 +31,14 @@ class Spectrum(NamedTuple):
         excess = self.excess + other.mean * self.tail + self.value * other.excess
         return Spectrum(self.value * other.value, self.tail + self.value * other.tail, excess, self.mean + other.mean)
 
+    def delayed(self, length: Number, s: Vector, arith: Arith) -> "Spectrum":
+        """Of the sum with a constant."""
+        return _constant(length, s, arith).plus(self) if length else self
+
 
 def spectrum(law: Time, s: Vector) -> Spectrum:
     """The transforms of a law with a finite mean, at complex points with Re s > -`quadrature.light_tail_rate(law)`."""
-    above = spectrum_above(law, s)
-    return constant_spectrum(law.lower, s, law.arith).plus(above) if law.lower else above
+    return spectrum_above(law, s).delayed(law.lower, s, law.arith)
 
 
 def spectrum_above(law: Time, s: Vector) -> Spectrum:
@@ -49,7 +52,7 @@ def spectrum_above(law: Time, s: Vector) -> Spectrum:
         return _gamma(law, s)
     if isinstance(law, UniformTime):
         width = law.upper - law.lower
-        value = constant_spectrum(width, s, arith).tail / width
+        value = _constant(width, s, arith).tail / width
         return _by_series(value, s, width / 2, 1 / width, lambda k: width / (k + 1), arith)
     if not isinstance(law, ParetoTime | LognormalTime | WeibullTime):
         return _by_panels(law, s)
@@ -80,7 +83,7 @@ def _by_series(
     return Spectrum(value, tail, excess, mean)
 
 
-def constant_spectrum(length: Number, s: Vector, arith: Arith) -> Spectrum:
+def _constant(length: Number, s: Vector, arith: Arith) -> Spectrum:
     return _by_series(arith.exp(-length * s), s, length, 1 / length, lambda k: length / k, arith)
 
 
@@ -152,14 +155,29 @@ def _lomax(law: ParetoTime, s: Vector) -> Spectrum:
     return Spectrum(value, tail, excess, mean)
 
 
+def _at_start(law: Time, s: Vector, width: float) -> Vector:
+    """Where 1 / s is too fine for the doubles near `lower`, only the power with which the cdf starts matters."""
+    points = law.lower + width * np.array([1, 2])
+    masses, widths = law.cdf(points), points - law.lower
+    if masses[0] == 0:
+        return 0 * s
+    power = round(math.log(masses[1] / masses[0]) / math.log(widths[1] / widths[0]), 5)
+    return masses[0] * math.gamma(power + 1) * (s * widths[0]) ** -power
+
+
 def _by_panels(law: Time, s: Vector) -> Spectrum:
     from sojourn.numerics.panels import panel_rule
 
     found, mean = np.empty((3, len(s)), dtype=complex), law.moment(1) - law.lower
     bands = np.floor(np.log2(np.maximum(abs(s), 1e-300)) / 3)
+    finest = 1e-10 * max(law.lower, 1e-3 * law.scale())
     for band in np.unique(bands):
         part = s[bands == band]
         width, slowest = 14 / abs(part).max(initial=1e-300), part.real.min()
+        if width < finest:
+            value = _at_start(law, part, finest)
+            found[:, bands == band] = value, (1 - value) / part, (mean - (1 - value) / part) / part
+            continue
 
         def widest(x: Vector, width: float = width, slowest: float = slowest) -> Vector:
             return np.where(slowest * (x - law.lower) > 40, math.inf, width)

@@ -6,7 +6,8 @@ exp(A(z) y), with A(z) = D0 + Σ Dk z^(counted jobs). So the age's transform is 
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,10 @@ from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.bromwich import powers, shared
 from sojourn.numerics.distributions import Count
 from sojourn.numerics.eigen import Eigen, eigen
-from sojourn.numerics.inversion import InvertedCount
+from sojourn.numerics.inversion import InvertedCount, check_moment
 from sojourn.numerics.lazy import lazy
+from sojourn.numerics.series import Series, polynomial
 from sojourn.numerics.shapes import DeferredCount
-from sojourn_mmapgk1.series import Series, polynomial
-from sojourn_mmapgk1.times import check_moment
 from sojourn_mmapgk1.workload import Expansion, Workload
 
 _ENTRIES = 2**18
@@ -159,29 +159,39 @@ class Census:
             values[law][at], tails[law][at] = polynomial(terms[:-1], small), polynomial(terms[1:], small)
         return np.array(self._summed(z, basis, rows, values, tails)).sum(axis=2)
 
-    def _cauchy_series(self, expansion: Expansion) -> list[Vector]:
+    def _taylor(self, function: Callable[[Vector], Matrix | None], radius: float, order: int) -> list[Vector] | None:
         """Taylor coefficients from a circle around 1. The last ones on it show the noise and the aliasing."""
-        arith, order = self.arith, len(expansion.rows) - 1
-        count = 2 * (order + 6) - 2 * round(math.log10(self.workload.tol))
-        gap = np.sort(-np.linalg.eigvals(self._blocks.sum(axis=0).astype(float)).real)[1]
-        rate = float(sum(self.inputs.classes[k].rate for k in self.counted))
-        radius = arith.number(min(1 / len(self._blocks), gap / rate / 2))
-        turns = arith.exp(arith.complex(0, 2 * arith.pi * (arith.array(np.arange(count)) + arith.one / 2) / count))
-        for _ in range(16):
-            found = self._near_one(expansion, 1 + radius * turns)
+        arith = self.arith
+        half = order + 8 - round(math.log10(self.workload.tol) * 1.5)
+        turns = arith.exp(arith.complex(0, arith.pi * arith.array(2 * np.arange(half) + 1) / (2 * half)))
+        for size in arith.array(radius / 2.0 ** np.arange(10)):
+            found = function(1 + size * turns)
             if found is not None:
-                terms = arith.real(found @ powers(1 / turns, count, arith).T) / count
+                terms = arith.real(found[:2] @ powers(1 / turns, 2 * half, arith).T) / half
                 noise = abs(terms[:, -4:]).max(axis=1) + arith.eps * abs(terms[:, 0])
-                if (noise <= self.workload.tol / 100 * terms[:, order]).all():
-                    return list(terms[:, : order + 1] / radius ** np.arange(order + 1))
-            radius /= 3
-        raise AccuracyError("rounding spoils this moment; loosen tol or add digits")
+                if (noise <= self.workload.tol / 20 * terms[:, order]).all():
+                    return list(terms[:, : order + 1] / size ** np.arange(order + 1))
+                if (noise <= 1000 * arith.eps * abs(found[:2]).max(axis=1)).all():
+                    break  # a smaller circle would only magnify the rounding
+        return None
+
+    def _cauchy_series(self, expansion: Expansion) -> list[Vector]:
+        order, found = len(expansion.rows) - 1, None
+        if self._radius > 1:
+            found = self._taylor(self._generating, min(self._radius - 1, 10) / 3, order)
+        if found is None:
+            check_moment(expansion.rows[-1].sum(), expansion.errors[-1].sum(), self.workload.tol)
+            gap = np.sort(-np.linalg.eigvals(self._blocks.sum(axis=0).astype(float)).real)[1]
+            rate = float(sum(self.inputs.classes[k].rate for k in self.counted))
+            found = self._taylor(partial(self._near_one, expansion), min(1 / len(self._blocks), gap / rate / 2), order)
+        if found is None:
+            raise AccuracyError("rounding spoils this moment; loosen tol or add digits")
+        return found
 
     def moment(self, which: int, order: int) -> Number:
         expansion = self.workload.expansion(order)
         if expansion is None:
             return self.arith.inf
-        check_moment(expansion.rows[-1].sum(), expansion.errors[-1].sum(), self.workload.tol)
         if order not in self._factorial:
             self._factorial[order] = (self._cauchy_series if self.inputs.order > 1 else self._poisson_series)(expansion)
         # n^order = Σ onto[k] C(n, k), where onto[k] counts the maps from `order` things onto k.

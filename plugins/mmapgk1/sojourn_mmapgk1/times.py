@@ -5,30 +5,28 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sojourn.errors import AccuracyError
 from sojourn.numerics import kinks
 from sojourn.numerics.arith import Number, Vector
 from sojourn.numerics.distributions import Atoms, Time
-from sojourn.numerics.inversion import InvertedTime
+from sojourn.numerics.inversion import InvertedTime, MomentsFirst, check_moment
 from sojourn.numerics.kinks import Delayed, Kinks
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.shapes import DeferredTime, ShiftedTime
-from sojourn.numerics.transforms import Spectrum, constant_spectrum
+from sojourn.numerics.series import Series, polynomial
+from sojourn.numerics.shapes import ShiftedTime
+from sojourn.numerics.transforms import Spectrum
 from sojourn_mmapgk1.inputs import JobClass
-from sojourn_mmapgk1.series import Series, polynomial
 from sojourn_mmapgk1.workload import Transforms, Workload
-
-
-def check_moment(value: Number, error: Number, tol: float) -> None:
-    if not error <= tol * abs(value):
-        raise AccuracyError("rounding spoils this moment; loosen tol or add digits")
 
 
 class Corners:
     """The workload's transform for large s: f(s) / (1 - y) = idle Σ yⁿ (I - (D0 + Σ Dk gk(s)) / rate)ⁿ."""
 
     def __init__(self, workload: Workload) -> None:
-        self.workload, self.orders = workload, kinks.orders_for(workload.tol)
+        self.workload = workload
+
+    @lazy
+    def orders(self) -> int:
+        return kinks.orders_for(self.workload.inputs.laws, self.workload.tol)
 
     @lazy
     def rate(self) -> Number:
@@ -86,8 +84,7 @@ class Delay:
             least, longer = least + idle @ instant, longer + (places @ self.workload.busy).sum() + idle @ (1 - instant)
         return least, longer
 
-    def moment(self, order: int, shift: Number = 0) -> Number:
-        """Of the time less `shift`."""
+    def moment(self, order: int) -> Number:
         expansion = self.workload.expansion(order)
         if expansion is None:
             return self.arith.inf
@@ -97,15 +94,12 @@ class Delay:
             series = polynomial([Series(expansion.rows @ place) for place in places], service)
             total = (series * service if self.with_service else series) + total
             error += expansion.errors[-1] @ abs(places).sum(axis=0)
-        if shift:
-            total *= Series(self.arith.array([(-shift) ** n / math.factorial(n) for n in range(order + 1)]))
-        check_moment(total.terms[-1] if not shift else math.inf, error, self.workload.tol)
+        check_moment(total.terms[-1], error, self.workload.tol)
         return total.terms[-1] * math.factorial(order)
 
     def _own(self, found: Transforms, law: int, s: Vector) -> Spectrum:
         """The job's own service, less the shift."""
-        rest = self.inputs.laws[law].lower - self.shift
-        return constant_spectrum(rest, s, self.arith).plus(found.above_lower[law]) if rest else found.above_lower[law]
+        return found.above_lower[law].delayed(self.inputs.laws[law].lower - self.shift, s, self.arith)
 
     def _tail(self, s: Vector) -> tuple[Vector, Vector]:
         found, total, errors = self.workload.along_line(s), 0 * s, 0 * abs(s)
@@ -162,7 +156,7 @@ class Delay:
         at_zero, positive = self.chances()
         rough = [] if self.arith.rational else self._rough()
         inverted = InvertedTime(
-            lambda order: self.moment(order, self.shift),
+            lambda _: self.moment(1) - self.shift,
             self.arith,
             tail=self._tail,
             density=self._density,
@@ -172,23 +166,9 @@ class Delay:
             tol=self.workload.tol,
             rough=rough,
             density_rough=(lambda: self._rough(spreads=True)) if self.with_service else None,
-            atoms=[delay for part in rough for delay in part.delays[part.terms[:, 0] != 0]],
+            atoms=kinks.jumps(rough),
         )
         return ShiftedTime(inverted, self.shift) if self.shift else inverted
 
     def time(self) -> Time:
-        return _ByMoments(self)
-
-
-class _ByMoments(DeferredTime):
-    """Moments come from the expansion, and build nothing for the inversion."""
-
-    def __init__(self, delay: Delay) -> None:
-        super().__init__(None, delay._inverted, delay.arith)
-        self.delay = delay
-
-    def moment(self, order: int) -> Number:
-        return self.delay.moment(order)
-
-    def variance(self) -> Number:
-        return Time.variance(self)
+        return MomentsFirst(self.moment, self._inverted, self.arith)

@@ -12,10 +12,10 @@ from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.bromwich import shared
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.quadrature import light_tail_rate
-from sojourn.numerics.transforms import Spectrum, constant_spectrum, spectrum_above
+from sojourn.numerics.series import Series
+from sojourn.numerics.transforms import Spectrum, spectrum_above
 from sojourn_mmapgk1.inputs import Inputs
 from sojourn_mmapgk1.ladder import solve_ladder
-from sojourn_mmapgk1.series import Series
 
 _ENTRIES = 2**19
 
@@ -100,10 +100,7 @@ class Workload:
     def at(self, s: Vector) -> Transforms:
         inputs, arith = self.inputs, self.arith
         above = [spectrum_above(law, s) for law in inputs.laws]
-        laws = [
-            constant_spectrum(law.lower, s, arith).plus(rest) if law.lower else rest
-            for law, rest in zip(inputs.laws, above, strict=True)
-        ]
+        laws = [rest.delayed(law.lower, s, arith) for law, rest in zip(inputs.laws, above, strict=True)]
         batches = []
         for law, marks in zip(laws, inputs.marks, strict=True):
             batches.append(law)
