@@ -18,9 +18,8 @@ def log_uniform(rng, low, high):
     return math.exp(rng.uniform(math.log(low), math.log(high)))
 
 
-def two_exponentials(rng, mean, scv):
-    """Half the time with balanced means; else the slow branch carries between a fifth and four fifths of the mean."""
-    share = 0.5 if rng.random() < 0.5 else rng.uniform(0.2, 0.8)
+def two_exponentials(mean, scv, share=0.5):
+    """The slow branch carries this share of the mean."""
     second = (1 + scv) / 2
     middle = second + 2 * share - 1
     slow = (middle - math.sqrt(middle**2 - 4 * second * share**2)) / (2 * second)
@@ -42,7 +41,8 @@ def law(rng, mean):
         half = rng.uniform(0.2, 1) * mean
         return {"kind": "uniform", "low": mean - half, "high": mean + half}
     if kind == "hyper":
-        return two_exponentials(rng, mean, log_uniform(rng, 1.5, 10) if rng.random() < 0.6 else rng.uniform(2, 10))
+        scv = log_uniform(rng, 1.5, 10) if rng.random() < 0.6 else rng.uniform(2, 10)
+        return two_exponentials(mean, scv, 0.5 if rng.random() < 0.5 else rng.uniform(0.2, 0.8))
     if kind == "lognormal":
         variance = math.log1p(log_uniform(rng, 0.2, 6))
         return {"kind": "lognormal", "mu": math.log(mean) - variance / 2, "sigma": math.sqrt(variance)}

@@ -20,7 +20,7 @@ from sojourn_decomposition.answers import Answer, wait_and_service
 from sojourn_decomposition.borrowed import ALONE
 from sojourn_decomposition.layout import Layout, Traffic
 from sojourn_decomposition.settle import settle
-from sojourn_decomposition.spectral import Fits
+from sojourn_decomposition.fits import Fits
 from sojourn_decomposition.stand_ins import Feed
 
 _DEPTH = 40  # waiting jobs, after which a queue's tail is taken as geometric

@@ -137,12 +137,12 @@ class Traffic:
         self.loads = np.bincount(layout.desk_of, work) / layout.speeds
 
     @lazy
-    def between(self) -> Matrix:
-        """The rates from desk to desk, through whatever only routes."""
+    def onward(self) -> Matrix:
+        """The rates from each desk to each serving stop, through whatever only routes."""
         layout, served = self.layout, self.layout.served
         links = layout.links[:served, :served]
         if served < len(layout.stops):
             inner = np.eye(len(layout.stops) - served) - layout.links[served:, served:]
             links = links + layout.links[:served, served:] @ DOUBLE.solve(inner, layout.links[served:, :served])
         members = layout.members[:, :served]
-        return (members * (self.rates * self.passing)[:served]) @ links @ members.T
+        return (members * (self.rates * self.passing)[:served]) @ links

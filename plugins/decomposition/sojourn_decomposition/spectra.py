@@ -20,7 +20,7 @@ _STEP = 1.25  # between the logarithms of frequencies; the trapezoid rule is the
 _PASSES, _REFINEMENTS = 2, 2  # the filters depend on the waits so weakly that more change the result by under 0.1%
 _CLIPPINGS = 4  # how many stations upstream may limit a burst's peak rate
 _FULLEST = 1 - 1e-9
-KNOBS = {"g": 0.5}
+_SLOWER = 2  # a queue filters most when it is long, so it does so more slowly than it forgets on average
 
 
 class Spectra:
@@ -100,14 +100,15 @@ class Spectra:
         return (self.weights(1 / (1 + 1j * self.frequencies[:, None, None] * times)) * spectrum[:, None, :]).sum(axis=0)
 
     def _relax(self) -> None:
-        """An M/M/1 queue answers one more arrival with one more departure when its busy period ends."""
         backlog, self.relaxation = self._relaxation(variability(self.felt, self.scvs, self.loads))
         self.waits = self.crowding * self.loads * backlog
-        loads = np.minimum(self.loads, 0.999)
-        s = 1j * self.frequencies[:, None] * (self.relaxation * (1 - loads) ** 2)
-        root = np.sqrt((1 - loads) ** 2 + s * (2 + 2 * loads + s))
-        self.response = 2 * (1 - loads) / (1 - loads + s + root)
-        self.kernel = self.weights(self.response)
+        self.kernel = self.weights(self._response(self.relaxation))
+
+    def _response(self, relaxation: Vector) -> Matrix:
+        """An M/M/1 queue answers one more arrival with one more departure when its busy period ends."""
+        spare = np.maximum(1 - self.loads, 1e-3)
+        s = 1j * self.frequencies[:, None] * (relaxation * spare)
+        return 2 / (1 + s + np.sqrt(1 + s * (s + (4 / spare - 2))))
 
     def _inject(self) -> None:
         """Where the causes outside the desks enter, and their powers."""
@@ -153,7 +154,7 @@ class Spectra:
         else:
             outputs = onward @ self._mix
             stay = np.where(
-                self.is_delay, 0, (self.waits + self.pace) * np.where(self.shares_server, self.patience, KNOBS["g"])
+                self.is_delay, 0, (self.waits + self.pace) * np.where(self.shares_server, self.patience, 1 / 2)
             )
             ordered = 1 / (1 + s * stay)
             own = np.ones_like(parallel)
@@ -167,14 +168,14 @@ class Spectra:
 
     def _respond(self) -> None:
         desks, outside, mixed = len(self.pace), self._entries.shape[1], self._is_mixed
-        slow = 1 - self.crowding * (1 - self.response)
+        slow = 1 - self.crowding * (1 - self._response(_SLOWER * self.relaxation))
         passed = self.absorbing * slow
         self.stop_gains = self._gains(passed)
         self.gains = gains = self.stop_gains if len(self.layout.stops) == desks else self.work @ self.stop_gains
         power = gains.real**2 + gains.imag**2
         outputs, own = slice(outside, outside + desks), np.arange(desks)
         rhythm = 1 / (1 + (self.frequencies[:, None] * self.service[1]) ** 2)
-        busy = self.loads * (1 - passed.real) * rhythm
+        busy = np.cbrt(self.loads) * (1 - passed.real) * rhythm
         barriers = 4 / 3 * self.absorbing * (1 - self.absorbing) * slow.real
         noise = self.outflows * (busy * self.service[0] - barriers)
         parts = power[:, :, : outside + desks] * np.concatenate([self._powers, noise], axis=1)[:, None, :]
@@ -220,7 +221,8 @@ class Spectra:
         raised = abs(self.stop_gains[0, :, : len(peaks)]) * peaks
         spare = np.where(self.is_delay, np.inf, traffic.totals * (1 / self.loads - 1))[:, None]
         for _ in range(_CLIPPINGS):
-            raised[: layout.served] *= np.minimum(1, spare / np.maximum(self.work @ raised, 1e-90))[layout.desk_of]
+            over = np.square(self.work @ raised / spare)
+            raised[: layout.served] /= np.sqrt(np.sqrt(1 + over * over))[layout.desk_of]
             raised = moves @ raised + direct
         return self.work @ raised
 

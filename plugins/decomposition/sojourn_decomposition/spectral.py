@@ -1,105 +1,28 @@
-"""`dec.spectral`: each desk gets a small process with the excess that it feels, and a correction of its delay."""
+"""`dec.spectral`: the flows' spectra, a small process for each desk, and a correction of its delay."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Callable
 
 import numpy as np
 
-from sojourn.model import Law, Source
-from sojourn.numerics.arith import Vector
-from sojourn.numerics.lazy import lazy
-from sojourn_decomposition.bursts import moments_of
+from sojourn_decomposition.correction import factors
+from sojourn_decomposition.fits import Fits
 from sojourn_decomposition.layout import Traffic
-from sojourn_decomposition.spectra import Spectra
-from sojourn_decomposition.stand_ins import Feed, marked, poisson, service_phases, shared, small_law
+from sojourn_decomposition.stand_ins import Feed
+from sojourn_decomposition.traits import Traits, traits
 
-_NEGLIGIBLE = 1e-7
-_SOURCE_PHASES = 16  # the most that a desk fed by several sources takes as they are
-
-
-class Fits:
-    """By desk, the two-state modulation or the Erlang stages that have the excess `felt`."""
-
-    def __init__(self, traffic: Traffic) -> None:
-        self.traffic, self.layout = traffic, traffic.layout
-        self.spectra = spectra = Spectra(traffic)
-        self.felt = (spectra.kernel * spectra.arriving).sum(axis=0) / spectra.patience
-        self.memory = np.where(self.felt > 0, self._memory(), 0.25 / traffic.totals)
-        heard = (spectra.kernel / (1 + (spectra.frequencies[:, None] * self.memory) ** 2)).sum(axis=0)
-        self.heard = np.maximum(heard, 0.02)
-        self.size = self.felt / self.heard
-        bursty = np.maximum(spectra.causes, 0) + 1e-12 * (spectra.surges > 0) + 1e-30
-        surges = np.maximum(spectra.surges / traffic.totals[:, None], 0.02)
-        self.variance = np.maximum(self.size, 0) / (2 * self.memory * traffic.totals)
-        self.surge = np.maximum(np.exp((bursty * np.log(surges)).sum(axis=1) / bursty.sum(axis=1)), self.variance)
-
-    def _memory(self) -> Vector:
-        """From the bursty causes' excess over times shorter and longer than the desk's own."""
-        spectra = self.spectra
-        short, long = spectra.smoothed(np.maximum(spectra.parts, 0).sum(axis=2), spectra.relaxation * [[0.25], [4]])
-        ratio = np.clip(short / np.maximum(long, 1e-30), 0.1, 0.97)
-        return spectra.relaxation * (1 - ratio) / (4 * ratio - 0.25)
-
-    @lazy
-    def is_direct(self) -> Vector:
-        """The desks that only sources feed."""
-        return self.layout.members @ self.layout.links.sum(axis=0) == 0
-
-    def _stages(self, row: int) -> int:
-        servers = self.spectra.servers[row]
-        return 6 if servers == 1 else 3 if servers <= 4 else 2
-
-    def _sources(self, row: int) -> tuple[Mapping[str, Source], bool] | None:
-        """The sources of a desk that nothing else feeds, and whether they are unchanged; None if they are too large."""
-        desk = self.layout.desks[row]
-        given = {name: self.layout.model.arrival_of(name) for name in desk.classes}
-        if len(given) == 1 and (self.layout.laws[desk.stops.start, 1:] == (1, 1.5)).all() and desk.station.makes_wait:
-            return given, True
-        stages = self._stages(row) if len(given) == 1 else 2
-        most = _SOURCE_PHASES if len(given) == 1 and stages == 6 else stages
-        sources = {
-            name: small_law(moments_of(source), stages)
-            if isinstance(source, Law) and not 0 < source.order <= most
-            else source
-            for name, source in given.items()
-        }
-        if len(sources) > 1 and math.prod(source.order for source in sources.values()) > _SOURCE_PHASES // (
-            1 if self.spectra.servers[row] == 1 else 2
-        ):
-            return None
-        return sources, all(sources[name] is given[name] for name in given)
-
-    def _modulated(self, row: int) -> Source:
-        desk, rate, memory = self.layout.desks[row], self.traffic.totals[row], self.memory[row]
-        up, down = self.surge[row], min(self.variance[row] / self.surge[row], 1.0)
-        rising, falling = down / (up + down) / memory, up / (up + down) / memory
-        shares = parts = self.traffic.shares[desk.stops]
-        if len(shares) > 1:  # each class surges as far as it moves in step with the desk's work
-            sizes = self.spectra.sizes[desk.stops]
-            parts = shares * (np.maximum(self.spectra.class_excess[desk.stops], 0) + 1e-3 * self.felt[row])
-            parts = parts / (parts @ sizes)
-            blend = min(1, ((1 - down) * shares / np.maximum(down * (parts - shares), 1e-30)).min())
-            parts = shares + blend * (parts - shares)
-        lows, highs = rate * np.maximum(shares - down * parts, 0), rate * (shares + up * parts)
-        d0 = np.array([[-rising - lows.sum(), rising], [falling, -falling - highs.sum()]])
-        return marked(d0, [np.diag(pair) for pair in zip(lows, highs, strict=True)], desk.classes)
-
-    def feed(self, row: int) -> tuple[Feed, bool]:
-        """The desk's feed before any correction, and whether it is the true stream."""
-        desk, spectra, felt, wanted = self.layout.desks[row], self.spectra, self.felt[row], self.spectra.felt[row]
-        if self.is_direct[row] and not spectra.shares_server[row] and (found := self._sources(row)):
-            sources, is_true = found
-            return Feed(sources if len(sources) > 1 else sources[desk.classes[0]], felt), is_true
-        if abs(felt) < _NEGLIGIBLE or (spectra.is_delay[row] and not desk.sheds):
-            return Feed(poisson(desk, self.traffic.rates), 0.0, wanted), False
-        if felt > 0:
-            return Feed(self._modulated(row), felt, wanted), False
-        scv = max(1 + self.size[row], 1 / min(self._stages(row), 4))
-        law = small_law(self.traffic.laws[row]._replace(mean=1 / self.traffic.totals[row], scv=scv), 4)
-        arrival = law if len(desk.classes) == 1 else shared(law.stream(), desk.classes, self.traffic.shares[desk.stops])
-        return Feed(arrival, (scv - 1) * self.heard[row], wanted), False
+_FITTED_LOAD, _FITTED_SERVERS = 0.95, 8
 
 
-def feeds(traffic):
+def uncorrected(traffic: Traffic) -> tuple[list[Feed], Traits]:
     fits = Fits(traffic)
-    return lambda row: fits.feed(row)[0]
+    found, is_true = zip(*map(fits.feed, range(len(traffic.totals))), strict=True)
+    return list(found), traits(fits, np.array(is_true))
+
+
+def feeds(traffic: Traffic) -> Callable[[int], Feed]:
+    """The correction fades beyond what it was fitted to; in heavy traffic the spectra alone are right."""
+    layout, (found, known) = traffic.layout, uncorrected(traffic)
+    servers = np.array([desk.station.servers for desk in layout.desks])
+    beyond = np.clip((1 - traffic.loads) / (1 - _FITTED_LOAD), 0, 1) * np.minimum(_FITTED_SERVERS / servers, 1)
+    corrections = factors(known._replace(gates=known.gates * np.cbrt(beyond) * (not len(layout.visits))))
+    return lambda row: found[row]._replace(correction=corrections[layout.desks[row].stops])

@@ -1,0 +1,65 @@
+"""Open and closed networks without product form, by the default method.
+
+Both sides approximate, so they agree only roughly; `network_accuracy.py` says who is nearer.
+"""
+
+from functools import partial
+
+import numpy as np
+from harness import Workload
+from line_networks import mean_jobs
+from random_networks import two_exponentials
+
+import sojourn as sj
+
+
+def law(rng, mean):
+    if rng.random() < 0.5:
+        return {"kind": "erlang", "phases": int(rng.integers(2, 4)), "mean": mean}
+    return two_exponentials(mean, rng.uniform(2, 5))
+
+
+def network(size, population=None, seed=0):
+    """A line of stations, each of which sends a fifth of its jobs to any station but itself."""
+    rng = np.random.default_rng(seed)
+    moves = 0.8 * np.eye(size, k=1)
+    moves[np.arange(size - 1), (np.arange(size - 1) + rng.integers(1, size, size - 1)) % size] += 0.2
+    visits = np.linalg.inv(np.eye(size) - moves)[0]
+    moves[-1, 0] = bool(population)
+    origin = {"population": population} if population else {"arrival": two_exponentials(1.0, 3.0)}
+    return {
+        "kind": "network",
+        "classes": {"job": {"entry": "s0", **origin}},
+        "stations": {
+            f"s{row}": {"service": law(rng, rng.uniform(0.5, 0.8) / rate)} for row, rate in enumerate(visits.tolist())
+        },
+        "routes": [
+            {
+                "job_class": "job",
+                "source": f"s{source}",
+                "target": f"s{target}",
+                "probability": float(moves[source, target]),
+            }
+            for source, target in zip(*np.nonzero(moves), strict=True)
+        ],
+    }
+
+
+def ours(model):
+    result = sj.solve(sj.from_dict(model))
+    return [result.of(name).jobs.mean() for name in model["stations"]]
+
+
+def workload(family, size, text, model, peer):
+    return Workload(
+        family, size, text, partial(ours, model), {f"LINE {peer[1]}": partial(mean_jobs, model, *peer)}, rtol=1
+    )
+
+
+WORKLOADS = [
+    workload("open network", "small", "3 stations", network(3), ("MVA", "qna")),
+    workload("open network", "large", "120 stations", network(120), ("MVA", "qna")),
+    workload("open network, matrix-analytic", "large", "100 stations", network(100, seed=1), ("MAM", "mna")),
+    workload("closed network", "small", "3 stations, 6 jobs", network(3, 6), ("MAM", "mna")),
+    workload("closed network", "large", "12 stations, 24 jobs", network(12, 24), ("MAM", "mna")),
+]
