@@ -121,3 +121,33 @@ def test_refusals_say_why():
     assert "needs several classes" in reason(sj.Queue(sj.Poisson(1), sj.Exponential(2)))
     huge = sj.Queue(disguised(a=0.1, b=0.1), sj.Erlang(3000, 1), discipline="priority", priorities=["a", "b"])
     assert "12,002 phases" in reason(huge)
+
+
+@DISCIPLINES
+def test_one_exponential_law_makes_the_total_geometric(discipline):
+    arrival, laws = poisson(a="1/4", b="1/8", c="1/2"), dict.fromkeys("abc", sj.Exponential(1))
+    assert solved(arrival, laws, discipline, arith="exact").jobs.var() == 56
+    jobs = solved(arrival, laws, discipline).jobs
+    assert jobs.sf([0, 5, 200]) == pytest.approx(0.875 ** np.array([1, 6, 201]), rel=1e-7, abs=0)
+
+
+@DISCIPLINES
+def test_the_total_where_its_formula_is_zero_over_zero(discipline):
+    laws = {"a": sj.Exponential(1), "b": sj.Exponential(4)}
+    closed, fluid = (solved(make(a=0.25, b=0.75), laws, discipline).jobs for make in (poisson, disguised))
+    assert closed.moment(3) == pytest.approx(fluid.moment(3), rel=1e-10)
+    assert closed.moment(3) == pytest.approx(closed.pmf(np.arange(99)) @ np.arange(99) ** 3, rel=1e-8)
+
+
+def test_constant_services_give_atoms_and_corners():
+    laws = {"a": sj.Deterministic(0.1), "b": sj.Deterministic(0.7)}
+    result = solved(poisson(a=2, b=0.5), laws, "preemptive")
+    time = result.of(job_class="b").sojourn_time
+    # A job that finds the server idle ends after n interruptions with the Borel-Tanner probability.
+    atoms = 0.45 * np.array([np.exp(-1.4), 1.4 * np.exp(-1.6), 0.7 * 0.9 * 2 * np.exp(-1.8)])
+    points = np.array([0.7, 0.8, 0.9])
+    assert time.cdf(points) - time.cdf(points - 1e-9) == pytest.approx(atoms, rel=1e-6)
+    assert time.ppf(time.cdf(0.8) - 0.01) == pytest.approx(0.8, rel=1e-12)
+    # Erlang's formula for M/D/1, at the corner after two services.
+    below = 0.8 * (np.exp(0.4) - 0.2 * np.exp(0.2))
+    assert result.of(job_class="a").waiting_time.sf(0.2) == pytest.approx(1 - below, rel=1e-6)

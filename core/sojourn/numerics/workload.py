@@ -17,6 +17,7 @@ from sojourn.numerics.linalg import is_markovian, kron, occupancy, off_diagonal,
 from sojourn.numerics.qbd import closed_classes
 from sojourn.numerics.riccati import Returns, first_returns
 from sojourn.numerics.streams import Phases
+from sojourn.numerics.sylvester import Clock
 
 _MAX_SOFTWARE_PHASES = 120
 
@@ -187,6 +188,11 @@ class Workload:
             age = off_diagonal(age)
             age.flat[:: len(age) + 1] = -(self.mass @ age + self.entering) / self.mass
         return age
+
+    @lazy
+    def clock(self) -> Clock:
+        """The age process backwards in time, for integrals over the work present."""
+        return Clock(self.age.T, self.entering, self.mass, abs(self.fluid.down).max(), self.arith)
 
     @lazy
     def decay(self) -> float:

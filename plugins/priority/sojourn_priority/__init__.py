@@ -1,7 +1,8 @@
 """One server with priorities, preemptive or not: MMAP[K]/PH[K]/1, and M/G/1 with any laws."""
 
 from sojourn.hooks import Options, Verdict, hookimpl, screen, too_large
-from sojourn.model import Feature, Model, Queue
+from sojourn.model import Empirical, Feature, Model, Queue
+from sojourn.model.laws import Law
 from sojourn.numerics.arith import Arith
 from sojourn.result import Solution
 
@@ -29,6 +30,10 @@ HANDLES = (
 _NO_PRIORITIES = Verdict.refuse("priority", "needs several classes under discipline 'priority' or 'preemptive'")
 
 
+def _transform_seconds(law: Law) -> float:
+    return 1e-4 + (1e-4 * len(law.samples) if isinstance(law, Empirical) else 2e-9 * law.order**3)
+
+
 @hookimpl
 def applicable(model: Model, options: Options) -> Verdict:
     if refusal := screen("priority", model, options, Queue, HANDLES):
@@ -38,7 +43,8 @@ def applicable(model: Model, options: Options) -> Verdict:
     if features.isdisjoint(RANKED):
         return _NO_PRIORITIES
     if Feature.NON_POISSON not in features:
-        return Verdict.accept("priority", "M/G/1 closed forms and transforms", exact=True, cost=1e-4 * classes)
+        cost = sum(map(_transform_seconds, model.services))
+        return Verdict.accept("priority", "M/G/1 closed forms and transforms", exact=True, cost=cost)
     if not features.isdisjoint(NEED_POISSON):
         return Verdict.refuse("priority", "needs phase-type service unless the arrivals are Poisson")
     order = model.arrival_order * (1 + sum(service.order for service in model.services))

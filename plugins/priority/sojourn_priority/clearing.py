@@ -76,7 +76,8 @@ class Clearing:
         if shift and tiers.is_preemptive and rank:
             interruptions = spectrum(Atoms.at(shift, self.arith), s * added)
             own_tail, own_value = own_tail + own_value * added * interruptions.tail, own_value * interruptions.value
-        return Values(tail + (idle + density) * own_tail, (idle + density) * own_value, error)
+        moving = own_value - (self._shortest_chance() if shift == tiers.services[rank].lower else 0)
+        return Values(tail + (idle + density) * own_tail, density * own_value + idle * moving, error)
 
     def decay(self) -> float:
         """The root of Lundberg's equation, or the decay rate of a service if that comes first; from below."""
@@ -102,8 +103,8 @@ class Clearing:
             keys |= Corners(tiers, self.rank, keys["decay"]).keywords(part, shift)
         if part == "sojourn":
             at_zero, positive = at_zero * self._shortest_chance(), None
-            if at_zero:
-                del keys["density"]  # it holds the atom
+            if at_zero and tiers.is_preemptive and self.rank:
+                del keys["density"]  # taking the atom from it cancels where s is large
 
         def shifted_moment(order: int) -> Number:
             return moment(1) - shift if order == 1 else math.inf

@@ -38,8 +38,8 @@ class Corners:
     """Series in delays and in y = rate / (s + rate), as in `numerics.kinks`."""
 
     def __init__(self, tiers: PoissonTiers, rank: int, decay: Number) -> None:
-        self.tiers, self.rank, self.arith, self.orders = tiers, rank, tiers.arith, kinks.orders_for(tiers.tol)
         laws = tiers.services[: tiers.felt(rank)]
+        self.tiers, self.rank, self.arith, self.orders = tiers, rank, tiers.arith, kinks.orders_for(laws, tiers.tol)
         rates = [kinks.kink_rate(law, self.orders) for law in laws if kinks.has_kinks(law)]
         self.rate = max(*rates, 2 * sum(tiers.rates[: rank + 1]), 2 * decay)
         self.laws = [self._edges(law) for law in laws]

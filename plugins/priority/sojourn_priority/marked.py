@@ -14,7 +14,7 @@ from sojourn.numerics.riccati import first_returns
 from sojourn.numerics.sylvester import Clock, Race
 from sojourn.numerics.workload import Fluid, Job, Service, Workload, by_target
 from sojourn.result.solution import Readings
-from sojourn_priority.series import Expansion
+from sojourn_priority.expansion import Expansion
 from sojourn_priority.tiers import Part, Tiers, Values
 
 
@@ -42,7 +42,6 @@ class MarkedTiers(Tiers):
         self.idle, self.entries = self.alone[-1].idle, (self.fluids[-1].rising + len(eye)) ** 2
         self.error += 2 * sum(found.error for found in self.returns) + 64 * arith.eps
         self.ahead: Callable[[int], Workload] = cache(self._ahead)
-        self.clock: Callable[[Workload], Clock] = cache(self._clock)
         self.expansion: Callable[[int, bool], Expansion] = cache(lambda rank, by_count: Expansion(self, rank, by_count))
 
     def _ahead(self, rank: int) -> Workload:
@@ -55,9 +54,6 @@ class MarkedTiers(Tiers):
         extra = np.concatenate([self.arith.zeros(own.fluid.rising), *starts])
         psi, spare = self.returns[rank].psi, self.spares[-1]
         return Workload(self.fluids[rank], psi, self.stream.phase, spare, idle=self.idle, extra=extra)
-
-    def _clock(self, workload: Workload) -> Clock:
-        return Clock(workload.age.T, workload.entering, workload.mass, abs(self.stream.d0).max(), self.arith)
 
     @lazy
     def service_clocks(self) -> list[Clock]:
@@ -103,7 +99,7 @@ class MarkedTiers(Tiers):
         marks = self.weighted(rank, by_count=by_count)
         u, exits, added = self._cleared(rank, marks, t)
         error = self.arith.eps * (8 + abs(added).max(axis=1))
-        waits = Race(self.clock(ahead), u, exits).times(ahead.psi @ arriving)
+        waits = Race(ahead.clock, u, exits).times(ahead.psi @ arriving)
         tail, starting = (ahead.mass @ waits * (1 + added)).sum(axis=1), ahead.entering @ waits
         if part == "waiting":
             return Values(tail, starting.sum(axis=1), error)

@@ -11,9 +11,10 @@ import numpy as np
 
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Matrix, Number, Vector
-from sojourn.numerics.distributions import Count, Unavailable
+from sojourn.numerics.distributions import Count
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.tail_count import TailCount, in_stacks
+from sojourn_priority.poisson import PoissonTiers
 from sojourn_priority.tiers import Tiers
 
 
@@ -103,8 +104,8 @@ class Total:
     def _binomial(self, order: int) -> Number:
         if any(part.moment(order) == math.inf for part in self.parts):
             return self.arith.inf
-        if self.arith.rational or not self.limit:
-            raise Unavailable("gives this moment only by class, where tails are heavy or the arithmetic is exact")
+        if isinstance(self.tiers, PoissonTiers):
+            return self.tiers.total_binomial(order, in_service=self.in_service)
         points, values, errors = self._circle
         weights = (-points) ** (1 - order) / len(points)
         found = self.arith.real(weights @ values)

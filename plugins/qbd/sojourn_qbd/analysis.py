@@ -182,4 +182,7 @@ def _cancellation(workload: Workload) -> float:
     fluid, arith = workload.fluid, workload.arith
     services = max(norm(abs(times) @ abs(rates)) for times, rates in zip(fluid.times, fluid.generators, strict=True))
     loops = abs(workload.spread) @ abs(workload.psi) + arith.eye(fluid.falling)
-    return services * norm(abs(workload.generations) @ loops) * float(abs(workload.phase).sum())
+    heavy = services * norm(abs(workload.generations) @ loops) * float(abs(workload.phase).sum())
+    # In light traffic the chance of waiting is a small sum of large terms.
+    waiting = abs(workload.phase).sum() * norm(workload.spread) * norm(workload.psi) * norm(fluid.to_up)
+    return heavy + services * float(waiting / abs(workload.mass @ workload.psi @ fluid.to_up.sum(axis=1)))

@@ -3,7 +3,7 @@
 from sojourn.numerics.arith import Number, Vector
 from sojourn.numerics.linalg import kron, with_diagonal
 from sojourn.numerics.streams import Stream
-from sojourn.numerics.sylvester import Clock, Race
+from sojourn.numerics.sylvester import Race
 from sojourn.numerics.tail_count import TailCount, in_stacks, weight_limits
 from sojourn.numerics.workload import Workload
 
@@ -22,8 +22,7 @@ def followers(
                 ends[cut] = arith.zero
     else:
         ends = workload.psi @ kron(arith.ones((fluid.falling // stream.order, 1)), marks)
-    clock = Clock(workload.age.T, workload.entering, workload.mass, abs(stream.d0).max(), arith)
-    plain = Race(clock, phases, arith.zeros(stream.order))
+    plain = Race(workload.clock, phases, arith.zeros(stream.order))
     terms = [plain.times(ends)]
 
     def binomial(order: int) -> Number:
@@ -32,7 +31,7 @@ def followers(
         return workload.mass @ terms[order - 1].sum(axis=1)
 
     def tail(rest: Vector) -> tuple[Vector, Vector]:
-        race = Race(clock, phases - rest[:, None, None] * marks, rest[:, None] * marks.sum(axis=1))
+        race = Race(workload.clock, phases - rest[:, None, None] * marks, rest[:, None] * marks.sum(axis=1))
         times = race.times(ends)
         return times.sum(axis=-1) @ workload.mass, abs(times).sum(axis=-1) @ abs(workload.mass) * (16 * arith.eps)
 
