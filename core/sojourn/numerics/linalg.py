@@ -7,6 +7,7 @@ import numpy as np
 from sojourn.numerics.arith import Arith, Matrix, Number, SingularError, Vector
 
 _SCALAR_ORDER = 4
+_SPLIT_ORDER = 100  # beyond it the split, which is all matrix products, is faster than LAPACK's inverse
 
 
 def kron(a: Matrix, b: Matrix) -> Matrix:
@@ -56,10 +57,11 @@ def occupancy(rates: Matrix, exits: Vector, arith: Arith) -> Matrix:
     if 0 < order <= _SCALAR_ORDER:
         return np.array(_few_states(rates.tolist(), exits.tolist(), arith.one))
     try:
-        # The transpose is dominant by columns, so elimination does not pivot and subtracts on the diagonal alone.
-        times = arith.inv(-with_diagonal(rates, exits).T).T
-        if abs(times @ exits - 1).max(initial=0) <= (16 + order) * arith.eps and times.min(initial=0) >= 0:
-            return times
+        if order <= _SPLIT_ORDER:
+            # The transpose is dominant by columns, so elimination does not pivot and subtracts on the diagonal alone.
+            times = arith.inv(-with_diagonal(rates, exits).T).T
+            if abs(times @ exits - 1).max(initial=0) <= (16 + order) * arith.eps and times.min(initial=0) >= 0:
+                return times
     except SingularError:
         pass  # the pivots cancelled; the split below finds out whether the chain can really get stuck
     half = order // 2
