@@ -9,6 +9,7 @@ import numpy as np
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.distributions import Count, Time
+from sojourn.numerics.known_moments import KnownMoments
 from sojourn.numerics.levels import scaled_products, stationary_levels
 from sojourn_impatient.offered import Centre
 from sojourn_impatient.steady import SHAPES, Fates, Steady
@@ -119,8 +120,8 @@ class Chain(Steady):
         return total / self.admitted(job_class)
 
     def time(self, name: str, job_class: int) -> Time:
-        return _WithMoments(
-            partial(self._moment, name, job_class), cache(lambda: SHAPES[name](self.waits(job_class))), self
+        return KnownMoments(
+            partial(self._moment, name, job_class), lambda: SHAPES[name](self.waits(job_class)), self.arith
         )
 
     def _waits(self, job_class: int) -> Waits:
@@ -141,29 +142,3 @@ class Chain(Steady):
     def details(self) -> dict[str, object]:
         top = self.bottom + len(self.masses) - 1
         return {"levels": self.vectors, "lowest_level": self.bottom, "highest_level": top, "top_mass": self.masses[-1]}
-
-
-class _WithMoments(Time):
-    """A time whose moments are sums over the levels, so that only its shape needs a mesh."""
-
-    def __init__(self, moment: Callable[[int], Number], shape: Callable[[], Time], chain: Chain) -> None:
-        self._moment, self._shape, self.arith = moment, shape, chain.arith
-
-    def moment(self, order: int) -> Number:
-        return self._moment(order)
-
-    def variance(self) -> Number:
-        variance = super().variance()
-        return self._shape().variance() if self.arith.native and 1000 * variance < self.moment(2) else variance
-
-    def scale(self) -> Number:
-        return self._shape().scale()
-
-    def sf(self, x: Vector) -> Vector:
-        return self._shape().sf(x)
-
-    def cdf(self, x: Vector) -> Vector:
-        return self._shape().cdf(x)
-
-    def pdf(self, x: Vector) -> Vector:
-        return self._shape().pdf(x)

@@ -12,7 +12,6 @@ from sojourn_impatient.offered import Centre, Resolver, Sampled
 from sojourn_impatient.times import Waits
 
 
-
 def erlang_a_waits(centre: Centre, depth: float, job_class: int) -> Waits:
     return Integrals(centre, depth).waits(job_class)
 
