@@ -71,7 +71,8 @@ def in_service(queue: Queue, jobs: int) -> int:
     return min(jobs, queue.servers) if queue.makes_wait else jobs
 
 
-def _service_size(queue: Queue, jobs: int) -> int:
+def service_size(queue: Queue, jobs: int) -> int:
+    """The service phases with this many jobs inside the station."""
     service = queue.services[0]
     return multiset_count(in_service(queue, jobs), service.order) if _is_law(queue) else service.order
 
@@ -88,7 +89,7 @@ def _states_below(queue: Queue, jobs: int) -> int:
 
 def level_size(queue: Queue, level: int) -> int:
     """The states of one level, in closed form. It never falls as the level rises."""
-    return _states_below(queue, queue.room + 1) if queue.retrial else queue.arrival_order * _service_size(queue, level)
+    return _states_below(queue, queue.room + 1) if queue.retrial else queue.arrival_order * service_size(queue, level)
 
 
 def state_count(queue: Queue, top: int) -> int:

@@ -113,6 +113,11 @@ class Queue(Facility, Model):
     def check_stable(self) -> None:
         given = [entry for _, entry in (*base.by_path("", self.arrival), *base.by_path("", self.service))]
         is_clockwork = all(isinstance(entry, Deterministic) for entry in given)
+        if self.retrial and self.time == "continuous":
+            from sojourn.model import orbit_drift  # it builds on this module
+
+            if orbit_drift.can_test(self):
+                return orbit_drift.check_orbit(self)
         stability.check_station(self, self.offered_work, "the queue", steady_at_one=is_clockwork)
 
     def rewritten(self, rewrite: Rewrite) -> Self:

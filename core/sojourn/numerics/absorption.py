@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sojourn.numerics.arith import Arith, Matrix, Number, Vector
+from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.averages import StagedTime
 from sojourn.numerics.distributions import Count, Time, Unavailable
 from sojourn.numerics.lazy import lazy
@@ -192,8 +192,8 @@ class AbsorptionTime(Time):
 
     def _transforms(self, s: Vector) -> tuple[Vector, Vector]:
         """Of the tail and of the density. A shift by s is one more exit."""
-        arith, chain, width = self.arith, self.chain, min(max(4, *self._band), self._width)
-        if len(s) > 1 and len(s) * (self.order + (self._band[0] + width) * sum(self._band)) > _MAX_ENTRIES / 5:
+        arith, chain, width = self.arith, self.chain, min(max(4, self._band[0]), self._width)
+        if len(s) > 1 and len(s) * (self.order + 4 * (self._band[0] + width) ** 2) > _MAX_ENTRIES / 5:
             halves = zip(*map(self._transforms, np.array_split(s, 2)), strict=True)
             return tuple(map(np.concatenate, halves))  # type: ignore[return-value]
         eye, exits = arith.eye(width), _padded(chain.exits, width, self._rate)

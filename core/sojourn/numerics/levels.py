@@ -6,10 +6,12 @@ probability keeps its digits until it underflows.
 
 import math
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from sojourn.errors import AccuracyError
+from sojourn.numerics import qbd
 from sojourn.numerics.arith import Arith, Matrix, Vector
 from sojourn.numerics.distributions import Count, Table, Unavailable
 from sojourn.numerics.linalg import occupancy, stationary
@@ -126,6 +128,42 @@ def stationary_levels(
     tail = _tail(row(top + 1), descent, visits, inflows, arith)
     total = total + tail.lumped().sum()
     return Levels([vector / total for vector in vectors], tail._replace(first=tail.first / total), arith, bottom)
+
+
+class Repeating(NamedTuple):
+    """`levels` with a tail, its G, and a bound on the relative error of the first moments."""
+
+    levels: Levels
+    descent: Matrix
+    error: float
+    iterations: int
+    residual: Callable[[], float]
+
+    def details(self) -> dict[str, Any]:
+        assert self.levels.tail is not None
+        return {"G": self.descent, "R": self.levels.tail.rate, "iterations": self.iterations, "residual": self.residual}
+
+
+def repeating_levels(row: Callable[[int], Row], top: int, arith: Arith, *, likely: int = 0) -> Repeating:
+    """`stationary_levels` where all levels above `top` have one row, which falls by one and has a negative drift."""
+    rates = row(top + 1)
+    found: Any
+    if (max_up := max(rates)) == 1:
+        found = qbd.first_descent(rates[-1], rates[0], rates[1], arith, known_drift=-1)
+        descent = found.g
+    else:
+        from sojourn.numerics.skip_free import factorize
+
+        found = factorize(rates[-1][None], rates[0], np.array([rates[jump] for jump in range(1, max_up + 1)]), arith)
+        descent = found.falls[0]
+    levels = stationary_levels(row, top, arith, max_up=max_up, descent=descent, visits=found.visits, likely=likely)
+    assert levels.tail is not None
+    first, _, total, _ = levels.tail
+    if not total.min() >= -1e3 * arith.eps * total.max():
+        raise AccuracyError("the load is too near 1 for this precision; try arith='real:30'")
+    return Repeating(
+        levels, descent, qbd.tail_error(first, total, found.error), found.iterations, lambda: found.residual
+    )
 
 
 def stationary_near(generator: Matrix, likely: int, arith: Arith) -> Vector:

@@ -8,11 +8,10 @@ from sojourn.errors import AccuracyError
 from sojourn.hooks import MAX_BYTES, Options
 from sojourn.model import Queue
 from sojourn.model.blocks import RoomBlocks
-from sojourn.numerics import qbd
 from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.distributions import Count, Table
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.levels import Levels, Row, stationary_levels
+from sojourn.numerics.levels import Levels, Row, repeating_levels, stationary_levels
 from sojourn.numerics.linalg import kron, with_diagonal
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.streams import Phases
@@ -62,32 +61,10 @@ class Phased(Levelled):
     def _with_tail(self) -> Levels:
         blocks, queue = self.blocks, self.queue
         top = max(queue.servers, 0 if queue.speeds is None else len(queue.speeds) - 1)
-        row = blocks.rates(top + 1)
-        if blocks.max_up == 1:
-            descent = qbd.first_descent(row[-1], row[0], row[1], self.arith, known_drift=-1)
-            self.descent, found = descent.g, descent
-        else:
-            from sojourn.numerics import skip_free
-
-            ups = np.array([row[jump] for jump in range(1, blocks.max_up + 1)])
-            found = skip_free.factorize(row[-1][None], row[0], ups, self.arith)
-            self.descent = found.falls[0]
-        levels = stationary_levels(
-            blocks.rates, top, self.arith, max_up=blocks.max_up, descent=self.descent, visits=found.visits
-        )
-        tail = levels.tail
-        assert tail is not None
-        if not tail.lumped().min() >= -self.arith.eps:
-            raise AccuracyError("the load is too near 1 for this precision; try arith='real:30'")
-        self.error = qbd.tail_error(tail.first, tail.total, found.error)
-        self._intermediates |= {
-            "G": self.descent,
-            "R": tail.rate,
-            "iterations": found.iterations,
-            "residual": lambda: found.residual,
-            "drift": lambda: sum(self.rates) - queue.speed(top + 1, self.arith) / self.mean_work,
-        }
-        return levels
+        found = repeating_levels(blocks.rates, top, self.arith)
+        self.descent, self.error, self._intermediates = found.descent, found.error, found.details()
+        self._intermediates["drift"] = lambda: sum(self.rates) - queue.speed(top + 1, self.arith) / self.mean_work
+        return found.levels
 
     def _cut_off(self, missing: float) -> Cut:
         """Every job is in service, so the levels never become alike. The cut acts as a capacity."""

@@ -1,0 +1,68 @@
+"""Queues whose blocked jobs join an orbit and try again."""
+
+import math
+
+from sojourn.errors import NoMethodError
+from sojourn.hooks import Options, Verdict, hookimpl, screen, too_large
+from sojourn.model import Feature, Model, Queue, blocks
+from sojourn.numerics.arith import Arith
+from sojourn.result import Solution
+from sojourn_retrial.sizes import MAX_SECONDS, expected_levels, has_closed_form, orbit_cost, unfollowed_times
+
+ABOUT = {
+    "retrial": {
+        "accepts": "BMAP/PH/c/K with an orbit, linear or constant, with abandonment, balking and thresholds; M/G/1",
+        "gives": "all metrics, with distributions",
+        "costs": "orbit levels × a banded solve over (jobs inside, arrival phase, multiset); closed forms for M/G/1",
+    }
+}
+
+_PROCESS = {Feature.CORRELATED_SERVICE, Feature.BATCH_SERVICE, Feature.RUNNING_SERVICE}
+HANDLES = (blocks.HANDLES - _PROCESS) | {Feature.GENERAL_SERVICE, Feature.RATIONAL_SERVICE}
+
+
+@hookimpl
+def applicable(model: Model, options: Options) -> Verdict:
+    if refusal := screen("retrial", model, options, Queue, HANDLES):
+        return refusal
+    assert isinstance(model, Queue)
+    if not model.retrial:
+        return Verdict.refuse("retrial", "needs a retrial orbit; this queue has none")
+    if has_closed_form(model):
+        times = ("waiting_time", "served_waiting_time", "sojourn_time") if blocks.refusal(model) else ()
+        return Verdict.accept("retrial", exact=True, cost=2e-4, means_only=times)
+    if blocks.refusal(model):
+        return Verdict.refuse(
+            "retrial", "takes a law without phases only at one server, with Poisson arrivals that stay"
+        )
+    states, levels = min(blocks.level_size(model, 0), 10**90), expected_levels(model)
+    seconds, needed = orbit_cost(model, levels)
+    size = f"about {levels:,} orbit levels of {states if states < 1e15 else float(states):,} states"
+    advice = "use fewer servers or phases, or method='simulate'"
+    if refusal := too_large("retrial", size, needed, advice):
+        return refusal
+    if seconds > MAX_SECONDS:
+        return Verdict.refuse("retrial", f"{size} would take over {math.ceil(MAX_SECONDS / 60)} minutes; {advice}")
+    return Verdict.accept("retrial", exact=True, cost=seconds, means_only=unfollowed_times(model))
+
+
+@hookimpl
+def arith_supported(arith: Arith, model: Queue) -> bool | str:
+    if arith.rational and not has_closed_form(model):
+        return "only the moments of M/G/1 with an orbit are rational"
+    try:
+        model.services[0].job_rate(arith)
+    except NoMethodError as error:
+        return str(error)
+    return True
+
+
+@hookimpl
+def solve(model: Queue, options: Options) -> Solution:
+    if has_closed_form(model):
+        from sojourn_retrial.single import SingleServer
+
+        return SingleServer(model, options).solution()
+    from sojourn_retrial.chain import OrbitChain
+
+    return OrbitChain(model, options).solution()

@@ -1,0 +1,150 @@
+"""A Markovian retrial queue: the level is the size of the orbit."""
+
+import numpy as np
+
+from sojourn.errors import AccuracyError
+from sojourn.hooks import MAX_BYTES, Options
+from sojourn.model import Queue
+from sojourn.model.blocks import OrbitBlocks, in_service
+from sojourn.model.orbit_drift import likely_state, orbit_growth
+from sojourn.numerics.arith import Matrix, Number, Vector
+from sojourn.numerics.distributions import Count, Table, Time, Unavailable
+from sojourn.numerics.lazy import lazy
+from sojourn.numerics.levels import Levels, repeating_levels
+from sojourn.numerics.matrix_geometric import MatrixGeometricCount
+from sojourn.numerics.truncation import Cut, DeepeningCount, DeepeningTime, Deepest, cut_mass, moment_error, next_cut
+from sojourn.result.solution import Readings
+from sojourn_retrial.orbit import Orbit
+from sojourn_retrial.readings import Flows, Solved
+from sojourn_retrial.sizes import MAX_SECONDS, expected_levels, orbit_cost, unfollowed_times
+
+_GROWTH = 16
+
+
+class OrbitChain(Solved):
+    def __init__(self, queue: Queue, options: Options) -> None:
+        super().__init__(queue, options)
+        self.blocks, self.tol, self.error = OrbitBlocks(queue, self.arith), options.tol, 0.0
+        self._intermediates: Readings = {}
+        self.within = Deepest(self._with_tail if self.blocks.repeats_from else self._cut_off)
+        inside = np.arange(queue.room + 1)
+        self.waiting_inside = inside - [in_service(queue, jobs) for jobs in inside]
+        self.orbit, self.jobs = self._count(0 * inside), self._count(inside)
+        self.queued = self._count(self.waiting_inside) if self.waiting_inside.any() else self.orbit
+        self.error = moment_error(self.orbit.for_moments(2), 2) + self.error
+        self.levels: Levels = self.within(1).value
+        self.error += self.arith.eps * (32 + 4 * len(self.levels.vectors) + 4 * len(self.levels.vectors[0]))
+
+    def _with_tail(self, _: float) -> Cut:
+        found = repeating_levels(self.blocks.rates, 0, self.arith, likely=likely_state(self.blocks))
+        self.error, self._intermediates = found.error, found.details()
+        return Cut(found.levels)
+
+    @lazy
+    def _orbit(self) -> Orbit:
+        return Orbit(self.blocks)
+
+    def _cut_off(self, missing: float) -> Cut:
+        if self.arith.rational:
+            self.arith.exp(self.arith.one)  # refuses
+        best = self.within.best
+        top = next_cut(best.value.masses(), missing, _GROWTH) if best else 24 + expected_levels(self.queue) // 16
+        while True:
+            seconds, needed = orbit_cost(self.queue, top)
+            if needed > MAX_BYTES or seconds > MAX_SECONDS / (1 if self.arith.native else 30):
+                raise AccuracyError(f"a probability of {missing:.0e} lies beyond an orbit of {top:,} jobs; loosen tol")
+            levels = self._orbit.levels(top)
+            if (above := cut_mass(masses := levels.masses())) <= missing:
+                return Cut(levels, above)
+            top = next_cut(masses, missing, _GROWTH)
+
+    def _by_jobs_inside(self, vectors: Matrix) -> Matrix:
+        return np.add.reduceat(vectors, self.blocks.offsets[:-1], axis=-1)
+
+    def _count(self, added: Vector) -> DeepeningCount:
+        """The orbit plus `added[n]` where n jobs are inside."""
+
+        def build(missing: float) -> Cut:
+            cut = self.within(missing)
+            return cut._replace(value=self._plus(cut.value, added))
+
+        return DeepeningCount(build, self.arith, self.tol)
+
+    def _plus(self, levels: Levels, added: Vector) -> Count:
+        arith, most = self.arith, int(added[-1])
+        if not most:
+            return levels.count()
+        vectors, tail = list(levels.vectors), levels.tail
+        if tail is not None:
+            state = tail.first
+            for _ in range(most):
+                vectors.append(state[: tail.order])
+                state = state @ tail.rate
+        joint, table = self._by_jobs_inside(np.array(vectors)), arith.zeros(len(vectors) + most)
+        for inside, more in enumerate(added):
+            table[more : more + len(joint)] += joint[:, inside]
+        if tail is None:
+            return Table(table, arith)
+        closing, by_state = arith.zeros(len(tail.first)), np.repeat(added, np.diff(self.blocks.offsets))
+        for more in range(most + 1):
+            closing = tail.rate @ closing
+            closing[: tail.order] += arith.array((by_state == more).astype(int))
+        return MatrixGeometricCount(
+            table[: len(vectors)], tail.first, tail.rate, arith, closing=closing, total=tail.total
+        )
+
+    @lazy
+    def phase(self) -> Vector:
+        """The probabilities of the states, whatever the orbit."""
+        total = np.sum(self.levels.vectors, axis=0)
+        return total if self.levels.tail is None else total + self.levels.tail.lumped()
+
+    def flows(self, job_class: int | None) -> Flows:
+        queue, arrivals, offsets = self.queue, self.blocks.arrivals, self.blocks.offsets
+        batches = np.array(arrivals.batches if job_class is None else arrivals.marks[job_class])
+        starts = offsets[:-1, None] + np.diff(offsets)[:, None] // arrivals.order * np.arange(arrivals.order)
+        rates = np.add.reduceat(self.phase, starts.reshape(-1)).reshape(starts.shape) @ batches.sum(axis=2).T
+        inside, size = np.arange(queue.room + 1)[:, None], np.arange(1, len(batches) + 1)
+        entering = np.minimum(size, queue.room - inside)
+        starting = np.clip(queue.servers - inside, 0, entering) if queue.makes_wait else entering
+        at_once, queueing, blocked = ((rates * jobs).sum() for jobs in (starting, entering - starting, size - entering))
+        return Flows(at_once, queueing + blocked * (1 - self.blocks.balk), blocked * self.blocks.balk)
+
+    def outcomes(self) -> tuple[Number, Number, Number]:
+        blocks, inside = self.blocks, self._by_jobs_inside(self.phase)
+        abandoning = blocks.abandon_rate * self.orbit.moment(1) + blocks.room.impatience * (
+            inside @ self.waiting_inside
+        )
+        busy = inside @ np.array([self.queue.busy(jobs) for jobs in range(len(inside))])
+        if self.queue.speeds is None:
+            return busy * self.queue.services[0].job_rate(self.arith), abandoning, busy
+        return self.phase @ blocks.completions(0), abandoning, busy
+
+    def _follow(self, name: str, job_class: int | None, missing: float) -> tuple[Cut, Number]:
+        from sojourn_retrial.tagged import follow
+
+        if name in unfollowed_times(self.queue):
+            raise Unavailable("gives only the mean of all jobs' times, which here depend on later arrivals")
+        levels, above, _ = self.within(missing)
+        levels, beyond = levels.unrolled(missing)
+        time, served = follow(self.blocks, levels, job_class, name, self.tol)
+        return Cut(time, above + beyond), served
+
+    def time(self, name: str, job_class: int | None) -> Time:
+        return DeepeningTime(lambda missing: self._follow(name, job_class, missing)[0], self.arith, self.tol)
+
+    def served_share(self, job_class: int) -> Number:
+        return self._follow("served_waiting_time", job_class, self.tol / 1e5)[1]
+
+    def details(self) -> Readings:
+        cut = self.within(1)
+        found: Readings = {
+            "orbit": self.orbit,
+            "jobs_inside": lambda: self._by_jobs_inside(self.phase),
+            "level_probabilities": lambda: np.array(cut.value.vectors),
+            "last_level": len(cut.value.vectors) - 1,
+            "dropped_mass": cut.above,
+        }
+        if not self.retrial.abandon_rate:
+            found["orbit_load"] = lambda: orbit_growth(self.queue, self.arith)
+        return found | self._intermediates

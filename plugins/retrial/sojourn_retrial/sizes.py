@@ -1,0 +1,53 @@
+"""What a retrial queue costs and what can be given for it, without any linear algebra."""
+
+import math
+
+from sojourn.model import Queue, blocks
+from sojourn.model.orbit_drift import is_single_server
+
+MAX_SECONDS = 600
+DENSE_STATES = 40
+"""Up to this order a level is inverted whole."""
+
+
+def has_closed_form(queue: Queue) -> bool:
+    retrial = queue.retrial
+    return bool(retrial and not retrial.abandon_rate and retrial.balk < 1 and is_single_server(queue))
+
+
+def unfollowed_times(queue: Queue) -> tuple[str, ...]:
+    """The times that depend on later arrivals in a way that the tagged job's chain does not hold."""
+    if queue.speeds is None:
+        return ("sojourn_time",) if queue.discipline == "ps" and queue.room > queue.servers else ()
+    if queue.makes_wait and queue.room > queue.servers:
+        return ("waiting_time", "served_waiting_time", "sojourn_time")
+    return ("sojourn_time",)
+
+
+def expected_levels(queue: Queue) -> int:
+    """A guess at the longest orbit that matters; 1 where the levels repeat."""
+    retrial = queue.retrial
+    assert retrial is not None
+    if blocks.repeats_from(queue):
+        return 1
+    load, rate = float(queue.load()) * (1 - float(retrial.balk)), float(sum(queue.arrival_rates()))
+    levels = math.inf
+    if load < 1:
+        blocked = rate * load ** math.sqrt(2 * queue.room + 2) / float(retrial.rate) / queue.servers**0.5
+        levels = (30 * blocks.max_up(queue) + blocked + 8 * math.sqrt(blocked)) / (1 - load)
+    if retrial.abandon_rate:
+        most = rate / float(retrial.abandon_rate)
+        levels = min(levels, most * max(1 - 1 / max(load, 1e-9), 0) + 8 * math.sqrt(most) + 30 * blocks.max_up(queue))
+    return int(min(levels, 1e90)) if levels < math.inf else 100
+
+
+def orbit_cost(queue: Queue, levels: int) -> tuple[float, float]:
+    """The seconds and the bytes for this many levels."""
+    states, jumps = float(min(blocks.level_size(queue, 0), 10**90)), blocks.max_up(queue)
+    fixed = 5e-4 + 1e-4 * min(queue.room, 1e90) + 2e-10 * states**3
+    if blocks.repeats_from(queue):
+        return fixed + 3e-9 * jumps * states**3 * (1 if jumps == 1 else states), (200 + 100 * jumps**2) * states**2
+    full = queue.arrival_order * blocks.service_size(queue, queue.room)
+    rows = states if states <= DENSE_STATES else min(states, jumps * float(min(full, 10**90)))
+    each = 6e-5 + states * jumps * rows * (3e-8 + 1e-9 * rows)
+    return fixed + levels * each, 8 * (8 + jumps) * states**2 + levels * (8 * states * (jumps * rows + 3) + 600 * jumps)

@@ -1,0 +1,120 @@
+"""The chain that follows one job through the orbit, the waiting room and, if asked, its service.
+
+In orbit its level is the number of other jobs there if each retries for itself, and the number ahead of it if the
+orbit retries as a whole, oldest first.
+"""
+
+import numpy as np
+
+from sojourn.model.blocks import OrbitBlocks
+from sojourn.numerics.absorption import AbsorptionTime
+from sojourn.numerics.arith import Matrix, Number
+from sojourn.numerics.distributions import Atoms, Time
+from sojourn.numerics.levels import Levels
+from sojourn.numerics.linalg import kron
+from sojourn.numerics.sparse_chain import END, ChainBuilder
+
+
+def follow(blocks: OrbitBlocks, levels: Levels, job_class: int | None, name: str, tol: float) -> tuple[Time, Number]:
+    """One of the three times and, for the wait of served jobs, the fraction of admitted jobs that they are."""
+    job = _Job(blocks, len(levels.vectors) - 1, is_served=name == "sojourn_time")
+    at_zero = job.enter(np.array(levels.vectors), job_class)
+    staying = job.builder.chain(at_zero)
+    if not staying.initial.any():
+        return Atoms.at(0, blocks.arith), blocks.arith.one
+    job.let_abandon()
+    time = AbsorptionTime(job.builder.chain(at_zero), tol)
+    if name != "served_waiting_time":
+        return time, None
+    chance = time.accumulated(staying.exits)
+    return AbsorptionTime(time.chain.given(staying.exits, chance), tol), staying.at_zero + staying.initial @ chance
+
+
+class _Job:
+    def __init__(self, blocks: OrbitBlocks, top: int, *, is_served: bool) -> None:
+        self.blocks, self.queue, self.arith, self.servers = blocks, blocks.queue, blocks.arith, blocks.room.servers
+        self.builder, self.order = ChainBuilder(self.arith), int(blocks.offsets[-1])
+        self.service, self.starting = END, self.arith.ones((1, 1))
+        if is_served:
+            law = self.servers.law
+            self.service, self.starting = self.builder.states(len(law.initial)), law.initial[None]
+            self.builder.link(self.service, self.service, 1, law.generator)
+            self.builder.link(self.service, END, 1, law.exits[:, None])
+        self.first_waiting = self.queue.servers if self.queue.makes_wait else self.queue.room
+        self.phases = self.servers.size(self.first_waiting)
+        self.waiting = {ahead: self.builder.states(self.phases) for ahead in range(self.first_waiting, self.queue.room)}
+        self.orbit = [self.builder.states(self.order) for _ in range(top)]
+        self._link_room()
+        self._link_orbit()
+
+    def _link_room(self) -> None:
+        if not self.waiting:
+            return
+        builder, busy, same = self.builder, self.first_waiting, self.arith.eye(self.phases)
+        moves, restarts = self.servers.moves(busy), self.servers.restarts(busy)
+        builder.link(self.waiting[busy], self.service, 1, self.servers.exits(busy)[:, None], self.starting)
+        for ahead, here in self.waiting.items():
+            builder.link(here, here, 1, moves)
+            if ahead > busy:
+                builder.link(here, self.waiting[ahead - 1], 1, restarts)
+                builder.link(here, self.waiting[ahead - 1], self.blocks.room.impatience * (ahead - busy), same)
+
+    def _own_success(self) -> tuple[Matrix, Matrix]:
+        """By state, a retrial's chance of a server, and its chances of each state of the waiting room."""
+        blocks, is_open = self.blocks, self.blocks.successes.sum(axis=1)
+        queueing = self.arith.zeros((self.order, len(self.waiting) * self.phases))
+        for place, ahead in enumerate(self.waiting):
+            states = np.arange(*blocks.offsets[ahead : ahead + 2])
+            queueing[states, place * self.phases + (states - states[0]) % self.phases] = is_open[states]
+        is_open[blocks.offsets[self.first_waiting] :] = self.arith.zero
+        return is_open[:, None], queueing
+
+    def _link_orbit(self) -> None:
+        blocks, builder, is_linear = self.blocks, self.builder, self.blocks.retrial.policy == "linear"
+        same, (starts, queues) = self.arith.eye(self.order), self._own_success()
+        for level, here in enumerate(self.orbit):
+            for jump, block in blocks.fixed.items():
+                builder.link(here, self.orbit[min(level + jump * is_linear, len(self.orbit) - 1)], 1, block)
+            if level:
+                builder.link(here, self.orbit[level - 1], blocks.retrying(level), blocks.successes)
+                builder.link(here, self.orbit[level - 1], blocks.abandon_rate * level, same)
+            if is_linear or not level:
+                builder.link(here, self.service, blocks.rate, starts, self.starting)
+                if self.waiting:
+                    builder.link(here, self.waiting[self.first_waiting], blocks.rate, queues)
+
+    def let_abandon(self) -> None:
+        places = (
+            (self.orbit, self.order, self.blocks.abandon_rate),
+            (self.waiting.values(), self.phases, self.blocks.room.impatience),
+        )
+        for firsts, count, rate in places:
+            every = self.arith.ones((count, 1))
+            for here in firsts:
+                self.builder.link(here, END, rate, every)
+
+    def enter(self, vectors: Matrix, job_class: int | None) -> Number:
+        """Starts the chain by the rates of admitted jobs, and gives the rate of those whose time is 0."""
+        blocks, room, arrivals, at_once = self.blocks, self.queue.room, self.blocks.arrivals, self.arith.zero
+        for size, batch in enumerate(arrivals.batches if job_class is None else arrivals.marks[job_class], 1):
+            for inside in range(room + 1):
+                found, entering = vectors[:, slice(*blocks.offsets[inside : inside + 2])], min(size, room - inside)
+                by_phase = batch.sum(axis=1) @ found.sum(axis=0).reshape(arrivals.order, -1)
+                at_once += by_phase.sum() * max(min(self.first_waiting - inside, entering), 0)
+                for ahead in range(max(inside, self.first_waiting), inside + entering):
+                    self.builder.start(self.waiting[ahead], by_phase @ blocks.room.begun(inside, entering))
+                if entering < size:
+                    self._join(
+                        found @ kron(batch * (1 - blocks.balk), blocks.room.begun(inside, entering)), size - entering
+                    )
+        if self.service == END:
+            return at_once
+        self.builder.start(self.service, at_once * self.starting[0])
+        return self.arith.zero
+
+    def _join(self, rates: Matrix, joining: int) -> None:
+        """`rates` are by the orbit found and the state after, in which the room is full."""
+        full, is_linear = int(self.blocks.offsets[-2]), self.blocks.retrial.policy == "linear"
+        for mates in [joining - 1] if is_linear else range(joining):
+            for here, weights in zip(self.orbit[mates:], rates * (joining if is_linear else 1), strict=False):
+                self.builder.start(here + full, weights)
