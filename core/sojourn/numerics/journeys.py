@@ -75,6 +75,13 @@ def journey(walk: Walk, times: Sequence[Variable], approximation: str) -> Variab
     return _Journey(mean, walk, parts, approximation)
 
 
+def in_turn(times: Sequence[Variable], approximation: str) -> Any:
+    """The `journey` through these times, one after another."""
+    arith = times[0].arith
+    eye = arith.eye(len(times) + 1)
+    return journey(Walk(eye[0, :-1], eye[1:, :-1], eye[-2, :-1], eye[-1, :-1], arith), times, approximation)
+
+
 def _moments(walk: Walk, own: Sequence[Vector]) -> list[Number]:
     """The moments of the total from those at each stop, by the binomial theorem on this stop and the rest."""
     rest, found = [walk.arith.ones(len(walk.start))], []

@@ -8,7 +8,7 @@ import numpy as np
 from sojourn.model import Deterministic, Network
 from sojourn.numerics.arith import Arith
 from sojourn.numerics.distributions import Count, Table, Unavailable
-from sojourn.numerics.journeys import MAX_PHASES, Walk, journey
+from sojourn.numerics.journeys import MAX_PHASES, in_turn
 from sojourn.numerics.linalg import reachable
 from sojourn.numerics.shapes import DeferredCount, DeferredTime
 from sojourn.result import TIMES, Readings, Solution
@@ -104,7 +104,7 @@ class ExactMetrics(NetworkMetrics):
 
     def _cycle(self, trip: Trip) -> object:
         """A lone class in a ring of single servers, with delay stations only before and after them."""
-        form, arith, stops = self.form, self.arith, trip.stops
+        form, stops = self.form, trip.stops
         line = [position for position, (name, _) in enumerate(stops) if name in form.shared]
         is_ring = len(stops) == len(self.routing.links) == len(form.rows) and len(self.routing.chains) == 1
         is_ring = is_ring and all(len(targets) == 1 for targets in self.routing.links.values())
@@ -115,9 +115,7 @@ class ExactMetrics(NetworkMetrics):
             return None
         rows, rates = [form.rows[name] for name, _ in queues], [1 / form.service[stop] for stop in queues]
         times = [trip.time_at(stop, "sojourn_time") for stop in stops if stop not in queues]
-        eye = arith.eye(len(times) + 2)
-        in_turn = Walk(eye[0, :-1], eye[1:, :-1], eye[-2, :-1], eye[-1, :-1], arith)
-        return journey(in_turn, [*times, through_line(form.closed, rows, rates)], "")
+        return in_turn([*times, through_line(form.closed, rows, rates)], "")
 
     def count(self, origins: Sequence[str], metric: str) -> Count:
         fitted = super().count(origins, metric)

@@ -1,0 +1,67 @@
+"""Stationary vectors of sparse chains whose rates may have either sign."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, bicgstab, splu
+
+from sojourn.errors import AccuracyError
+from sojourn.numerics.arith import Vector
+
+_SETTLED = 1e-5
+_MAX_STEPS = 1000
+STATS = []
+
+
+class Elimination:
+    """Solves a chain again and again as its rates change, with old factors for as long as they serve."""
+
+    def __init__(self) -> None:
+        self._factors: Any = None
+
+    def solve(self, balance: sparse.coo_array, guess: Vector) -> Vector:
+        if len(guess) == 1:
+            return np.ones(1)
+        if self._factors and (chances := self._refined(balance, guess)) is not None:
+            return chances
+        shifted = balance.tocsc()
+        shifted.setdiag(shifted.diagonal() - 1e-14 * abs(balance.data).max())  # which makes this inverse iteration
+        self._factors = splu(shifted, "MMD_AT_PLUS_A", diag_pivot_thresh=0.01, options={"SymmetricMode": True})
+        STATS.append(("LU", len(guess), self._factors.nnz))
+        if (chances := self._refined(balance, guess)) is None:
+            raise AccuracyError("a station's chain is too stiff for double precision")
+        return chances
+
+    def _refined(self, balance: sparse.coo_array, chances: Vector) -> Vector | None:
+        change = np.inf
+        for _ in range(30):
+            step = self._factors.solve(balance @ chances)
+            step -= step.sum() * chances
+            chances, before, change = chances - step, change, abs(step).sum()
+            if change < _SETTLED:
+                return chances
+            if not change < 0.7 * before:
+                break
+        return None
+
+
+def iterate(balance: sparse.coo_array, guess: Vector, tol: float) -> Vector | None:
+    """BiCGStab on the flows out of the states, until their imbalance is `tol` of them; None if it never is."""
+    size = len(guess)
+    rates = np.bincount(balance.col, abs(balance.data), size) + 1e-300
+    jumps = sparse.coo_array((balance.data / rates[balance.col], balance.coords), shape=balance.shape)
+    count = [0]
+
+    def mv(x):
+        count[0] += 1
+        return jumps @ x
+
+    flows = guess * (rates / rates.max())
+    with np.errstate(all="ignore"):  # a breakdown shows in the status
+        step, status = bicgstab(
+            LinearOperator(jumps.shape, mv, dtype=float), -(jumps @ flows), rtol=0, atol=tol * np.linalg.norm(flows), maxiter=_MAX_STEPS
+        )
+    STATS.append((size, count[0], status))
+    chances = (flows + step) / rates
+    return None if status else chances / chances.sum()

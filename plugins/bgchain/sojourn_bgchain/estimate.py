@@ -1,0 +1,180 @@
+"""The means of the whole network: the stations' fixed point, corrected pair by pair, and fitted to the populations."""
+
+import math
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from sojourn.numerics.arith import Matrix, Vector
+from sojourn_bgchain import stations as single
+from sojourn_bgchain.feeds import feeds_of
+from sojourn_bgchain.measures import Measures, ratio
+from sojourn_bgchain.pairs import COARSE, Pairs
+from sojourn_bgchain.stations import FINE, Layout, StationChain, Stations, first_tops
+from sojourn_bgchain.traffic import Traffic, first_guess
+
+MAX_VECTORS = 1200
+PAIR_STATES = 150_000
+"""The states of all the pairs together."""
+OVER = 12
+LINK = 0.02
+PS_POWER = 0.6
+Groups = tuple[tuple[int, ...], ...]
+
+
+def grouped(demands: Matrix, chains: Sequence[int], count: int) -> Groups:
+    """Complete linkage on the relative distance between the chains' demands, with ties to the lowest indices."""
+    gaps = abs(demands[:, None] - demands).sum(axis=2) / np.add.outer(demands.sum(axis=1), demands.sum(axis=1))
+    groups = [(chain,) for chain in chains]
+    while len(groups) > count:
+        first, second = min(combinations(groups, 2), key=lambda pair: gaps[np.ix_(*pair)].max())
+        groups = sorted([*(group for group in groups if group not in (first, second)), tuple(sorted(first + second))])
+    return tuple(groups)
+
+
+class Estimate:
+    """`measures` holds arrays by stream and station, with delays as times; `traffic` has the final throughputs."""
+
+    def __init__(self, traffic: Traffic, groups: int | None) -> None:
+        self._demands = traffic.work[: traffic.chains, :, 0]
+        self.traffic, self.stays = first_guess(traffic)
+        self._solved: dict[tuple[Groups, bool], Pairs] = {}
+        self.groups, self.pools_open = self._choose(groups)
+        self.passes = self._passes(self.groups)
+        self.measures = self._stations()
+        self.paces = self.measures.pace.sum(axis=1) / np.maximum((self.measures.pace > 0).sum(axis=1), 1)
+        self.paces[self.paces == 0] = 1
+        self.pairs: list[tuple[int, int]] = []
+        self.missed: list[tuple[int, int]] = []
+        self._correct_pairs()
+        self._correct_sharing()
+        self._fill_populations()
+
+    def _passes(self, groups: int) -> list[Groups]:
+        """Each pass carries its first chain alone and the others in `groups` groups; with 0, one pass merges all."""
+        chains = range(self.traffic.chains)
+        if groups >= len(chains) - 1:
+            return [tuple((chain,) for chain in chains)]
+        if not groups:
+            return [(tuple(chains),)]
+        return [((own,), *grouped(self._demands, [c for c in chains if c != own], groups)) for own in chains]
+
+    def _layouts(self, groups: Groups, pools_open: bool) -> list[Layout]:
+        traffic = self.traffic.merged(groups, pools_open)
+        tops = first_tops(traffic, self.stays)
+        return [Layout(traffic, station, tops[:, station], FINE, phased=True) for station in traffic.queues]
+
+    def _is_affordable(self, passes: list[Groups], pools_open: bool) -> bool:
+        sizes = [[sum(self.traffic.populations[chain] for chain in group) + 1 for group in own] for own in passes]
+        if max(map(math.prod, sizes)) > MAX_VECTORS:
+            return False
+        layouts = [layout for groups in passes for layout in self._layouts(groups, pools_open)]
+        is_phased = all(own.is_phased or not own.keys.makes_wait or own.keys.servers > 4 for own in layouts)
+        states = [layout.size for layout in layouts]
+        return is_phased and max(states, default=0) <= single.MAX_STATES and sum(states) <= 2 * single.MAX_STATES
+
+    def _choose(self, asked: int | None) -> tuple[int, bool]:
+        """The finest form that is affordable."""
+        chains, opens = self.traffic.chains, len(self.traffic.entries)
+        counts = [asked] if asked is not None else dict.fromkeys([chains - 1, *range(min(chains - 2, 2), -1, -1)])
+        forms = [(count, pools) for count in counts for pools in (False, True)[opens < 2 :]]
+        return next((form for form in forms[:-1] if self._is_affordable(self._passes(form[0]), form[1])), forms[-1])
+
+    def form(self, groups: Groups, pools_open: bool) -> Pairs:
+        if (groups, pools_open) not in self._solved:
+            self._solved[groups, pools_open] = Pairs(Stations(self.traffic.merged(groups, pools_open), self.stays))
+        return self._solved[groups, pools_open]
+
+    def _stations(self) -> Measures:
+        """A chain's measures come from the pass that carries it, and the open streams' from the mean of all."""
+        chains, shape = self.traffic.chains, self.traffic.flows.shape
+        total = Measures(*np.zeros((5, *shape)), np.zeros((2, shape[1])))
+        for groups in self.passes:
+            stations, weights = self.form(groups, self.pools_open).stations, np.full(shape[0], 1 / len(self.passes))
+            if len(self.passes) > 1:
+                weights[:chains] = np.arange(chains) == groups[0][0]
+            for station, found in stations.measures.items():
+                for whole, part in zip(total[:-1], found[:-1], strict=True):
+                    whole[:, station] += weights * part[stations.traffic.streams] * (self.traffic.flows[:, station] > 0)
+                total.scatter[:, station] += found.scatter / len(self.passes)
+        total.stretch[total.stretch == 0] = 1
+        return total
+
+    def _links(self) -> list[tuple[int, int]]:
+        """The pairs of stations of which one takes a fair part of its jobs from the other, strongest first."""
+        traffic, strengths = self.traffic, {}
+        flows = traffic.flows.sum(axis=0)
+        near = traffic.transfers.sum(axis=0)
+        opens = traffic.transfers[traffic.chains :].sum(axis=0)
+        near = near + (opens / flows) @ opens
+        for pair in combinations(traffic.queues, 2):
+            if max(near[pair], near[pair[::-1]]) ** 2 > LINK * flows[list(pair)].prod():
+                passed = feeds_of(traffic, pair, self.stays).passed.sum(axis=0)
+                strengths[pair] = max(passed[0, 1], passed[1, 0]) ** 2 / flows[list(pair)].prod()
+        return sorted((pair for pair in strengths if strengths[pair] > LINK), key=lambda pair: -strengths[pair])
+
+    def _pair_size(self, pair: Sequence[int], groups: Groups, pools_open: bool, phased: Sequence[bool]) -> float:
+        traffic = self.traffic.merged(groups, pools_open)
+        tops = first_tops(traffic, self.stays) / 2
+        layouts = [Layout(traffic, s, tops[:, s], COARSE, phased=own) for s, own in zip(pair, phased, strict=True)]
+        shared = (traffic.flows[: traffic.chains, list(pair)] > 0).all(axis=1).sum()
+        return math.prod(layout.size for layout in layouts) / math.prod(s.order for s in traffic.sources.values()) / 2.0**shared
+
+    def _correct_pairs(self) -> None:
+        links, everyone = self._links(), (tuple(range(self.traffic.chains)),)
+        most = PAIR_STATES / max(len(links) ** 0.5 * 1.5, 1)
+        finest = self.passes[0] if len(self.passes) == 1 else everyone
+        forms = [(finest, self.pools_open), (everyone, self.pools_open), (finest, True), (everyone, True)]
+        for pair in links:
+            crowded = max(pair, key=lambda station: self.traffic.stations[station].servers)
+            ways = [(*form, (True, True)) for form in dict.fromkeys(forms)]
+            ways += [(*forms[-1], tuple(station != crowded for station in pair)), (*forms[-1], (False, False))]
+            for groups, pools_open, phased in ways:
+                if self._pair_size(pair, groups, pools_open, phased) > OVER * most:
+                    continue
+                form = self.form(groups, pools_open)
+                if factors := form.factors(pair, phased, most):
+                    self.measures.delay[:, pair] *= factors[0].T[form.traffic.streams]
+                    self.paces *= factors[1][form.traffic.streams]
+                    self.pairs.append(pair)
+                    from sojourn_bgchain.balance import STATS; STATS.append(f"{pair}{len(groups)}{'P' * pools_open}{'' if all(phased) else phased}")
+                    break
+            else:
+                self.missed.append(pair)
+                from sojourn_bgchain.balance import STATS; STATS.append(f"{pair}missed")
+
+    def _correct_sharing(self) -> None:
+        """Under sharing, variable service takes the edge off variable arrivals: by 2 / (1 + scv) in heavy load."""
+        traffic, delay = self.traffic, self.measures.delay
+        for station in (station for station in traffic.queues if not traffic.stations[station].makes_wait):
+            work = traffic.work[:, station]
+            second = ratio(work[:, 1], traffic.means[:, station]).sum() / work[:, 0].sum()
+            is_driven = traffic.sources or any(station in pair for pair in self.pairs)
+            if is_driven and abs(second - 2) > 0.01:
+                calm = self._calm(station)
+                delay[:, station] = calm * ratio(delay[:, station], calm) ** ((2 / second) ** PS_POWER)
+            delay[:, station] *= traffic.means[:, station]
+
+    def _calm(self, station: int) -> Vector:
+        """The delays at a station if all its open jobs came as a Poisson stream."""
+        stations = self.form(self.passes[0], self.pools_open).stations
+        traffic, outside = stations.traffic._replace(sources={}), stations.background.outside([station])
+        layout = Layout(traffic, station, stations.chains[station].layout.tops, FINE, phased=False)
+        calm, _ = StationChain(layout, stations.background, self.stays, outside).solve(outside, stations.biases[station])
+        return calm.delay[traffic.streams] * (self.traffic.flows[:, station] > 0)
+
+    def _fill_populations(self) -> None:
+        """Each chain's throughput and delays share the gap to its population, the delays more as they weigh more."""
+        traffic, chains, sizes = self.traffic, self.traffic.chains, np.array(self.traffic.populations)
+        serving = (traffic.work[..., 0] * self.measures.stretch)[:chains].sum(axis=1)
+        delayed = (traffic.flows * self.measures.delay)[:chains].sum(axis=1)
+        paces = self.paces[:chains]
+        paces = paces * (sizes / (paces * (serving + delayed))) ** ((serving / (serving + delayed)) ** 2)
+        for station in traffic.queues:
+            busy = traffic.work[:, station, 0] * self.measures.stretch[:, station]
+            free, used = traffic.stations[station].servers - busy[chains:].sum(), paces @ busy[:chains]
+            if used > free and traffic.stations[station].discipline != "delay":
+                paces = np.where(busy[:chains] > 0, paces * free / used, paces)
+        self.measures.delay[:chains] *= np.maximum(ratio(sizes / paces - serving, delayed), 0)[:, None]
+        self.traffic = traffic.at_rates(paces)

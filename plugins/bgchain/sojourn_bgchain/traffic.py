@@ -1,0 +1,141 @@
+"""The network as flows between stations, by stream: a closed chain, a group of them, or an open origin."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sojourn.model import Law, Network, Station
+from sojourn.numerics.arith import Matrix, Vector
+from sojourn.numerics.streams import Stream
+from sojourn_bgchain.laws import two_phases
+
+
+class Traffic(NamedTuple):
+    """The closed streams come first. Their flows are at estimated throughputs, which serve as weights and units."""
+
+    stations: list[Station]
+    queues: list[int]
+    """The stations where jobs meet."""
+    populations: tuple[int, ...]
+    flows: Matrix
+    """By stream and station."""
+    transfers: Matrix
+    """By stream, from station to station."""
+    work: Matrix
+    """By stream and station, the flow times each of three moments of the service."""
+    entries: Matrix
+    """By open stream, its arrival rate at each station."""
+    sources: dict[int, Stream]
+    """The arrival processes of the open streams that are not Poisson."""
+    streams: Vector
+    """For each stream of the model, the one that it is part of here."""
+    pools_open: bool = False
+    """The stations count all open jobs together."""
+
+    @property
+    def chains(self) -> int:
+        return len(self.populations)
+
+    @property
+    def means(self) -> Matrix:
+        return self.work[..., 0] / np.where(self.flows > 0, self.flows, 1)
+
+    @property
+    def counters(self) -> Vector:
+        """For each stream, the count that its jobs are kept in at a station."""
+        return np.minimum(np.arange(len(self.flows)), self.chains if self.pools_open else len(self.flows))
+
+    def by_counter(self, values: Matrix) -> Matrix:
+        return np.add.reduceat(values, np.arange(self.counters[-1] + 1))
+
+    def at_rates(self, factors: Vector) -> "Traffic":
+        scale = np.concatenate([factors, np.ones(len(self.entries))])[:, None]
+        return self._replace(
+            flows=self.flows * scale, transfers=self.transfers * scale[..., None], work=self.work * scale[..., None]
+        )
+
+    def merged(self, groups: Sequence[Sequence[int]], pools_open: bool) -> "Traffic":
+        """Each group of closed streams as one, with their flows added."""
+
+        def joined(values: Matrix) -> Matrix:
+            return np.concatenate([[values[list(group)].sum(axis=0) for group in groups], values[self.chains :]])
+
+        populations = tuple(sum(self.populations[chain] for chain in group) for group in groups)
+        streams = np.arange(len(self.flows)) - self.chains + len(groups)
+        for stream, group in enumerate(groups):
+            streams[list(group)] = stream
+        flows, transfers, work = map(joined, (self.flows, self.transfers, self.work))
+        return Traffic(*self[:2], populations, flows, transfers, work, self.entries, self.sources, streams, pools_open)
+
+
+def speeds_of(station: Station) -> Vector:
+    """The rates of work with 1, 2, ... jobs, at least as far as the last server."""
+    given = np.arange(1.0, station.servers + 1) if station.speeds is None else station.speeds.astype(float)
+    return given[np.minimum(np.arange(max(len(given), station.servers)), len(given) - 1)]
+
+
+def moments_of(law: Law) -> Vector:
+    return np.array([law.moment(order) for order in (1, 2, 3)], dtype=float)
+
+
+def traffic_of(model: Network, names: Sequence[str], origins: Sequence[str]) -> Traffic:
+    """`origins` holds one origin of each chain, then the open ones. A chain's flows are per cycle of its origin."""
+    index, visits = {name: row for row, name in enumerate(names)}, model.visits()
+    shape, opens = (len(origins), len(names)), [origin for origin in origins if origin in model.open_classes]
+    flows, transfers, work = np.zeros(shape), np.zeros((*shape, len(names))), np.zeros((*shape, 3))
+    entries, sources = np.zeros((len(opens), len(names))), {}
+    for stream, origin in enumerate(origins):
+        rate = model.arrival_of(origin).rate if origin in opens else 1
+        for (name, job_class), count in visits[origin].items():
+            law = model.queues[name].service_of(job_class)
+            flows[stream, index[name]] += rate * count
+            work[stream, index[name]] += rate * count * _felt_moments(law, model.queues[name].makes_wait)
+            for (target, _), probability in model.routing.links[name, job_class]:
+                transfers[stream, index[name], index[target]] += rate * count * float(probability)
+    for stream, origin in enumerate(opens):
+        source = model.arrival_of(origin)
+        entries[stream, index[model.routing.entries[origin][0]]] = source.rate
+        if isinstance(source, Law) and source.order != 1:
+            sources[stream] = Stream.renewal(two_phases(moments_of(source)), source.variable().arith)
+        elif source.order != 1:
+            sources[stream] = source.stream()
+    sizes = {origin: size for chain, size in zip(model.routing.chains, model.chain_populations, strict=True) for origin in chain}
+    return Traffic(
+        [model.queues[name] for name in names],
+        [row for row, name in enumerate(names) if not model.never_waits(name)],
+        tuple(sizes[origin] for origin in origins if origin in sizes),
+        flows,
+        transfers,
+        work,
+        entries,
+        sources,
+        np.arange(len(origins)),
+    )
+
+
+def _felt_moments(law: Any, makes_wait: bool) -> Vector:
+    """Where nobody waits the variance matters little, so an infinite one is only a very large one."""
+    moments = moments_of(law)
+    return moments if makes_wait else np.minimum(moments, 1e3 ** np.arange(3) * moments[0] ** np.arange(1, 4))
+
+
+def first_guess(traffic: Traffic) -> tuple[Traffic, Vector]:
+    """The traffic at the throughputs of Schweitzer's approximation, and a rough time per visit at each station."""
+    chains, means, sizes = traffic.chains, traffic.means, np.array(traffic.populations)[:, None]
+    speeds = np.array([speeds_of(station)[-1] for station in traffic.stations])
+    is_queue = np.isin(np.arange(len(speeds)), traffic.queues)
+    is_fcfs = np.array([station.makes_wait for station in traffic.stations])
+    speeds, open_work = np.where(is_queue, speeds, np.inf), traffic.work[chains:].sum(axis=0)
+    spare, own = speeds - open_work[:, 0], means[:chains]
+    residues = np.where(is_fcfs, traffic.work[..., 1] / 2, traffic.work[..., 0] * means)
+    jobs = sizes * (shares := traffic.work[:chains, :, 0]) / shares.sum(axis=1, keepdims=True)
+    for _ in range(8 if chains == 1 else 60):  # only weights and scales come of this, so it need not settle
+        ahead = np.where(is_fcfs, (jobs * own).sum(axis=0) - jobs * own / sizes + residues[chains:].sum(axis=0), 0)
+        beside = np.where(is_fcfs, 0, own * (jobs.sum(axis=0) - jobs / sizes + open_work[:, 0]))
+        held = traffic.flows[:chains] * (own / np.minimum(speeds, 1) + (ahead + beside) / spare)
+        jobs = sizes * held / held.sum(axis=1, keepdims=True)
+    rates = sizes[:, 0] / held.sum(axis=1)
+    traffic, residues[:chains] = traffic.at_rates(rates), residues[:chains] * rates[:, None]
+    service = traffic.work[..., 0].sum(axis=0) / traffic.flows.sum(axis=0)
+    return traffic, service + ((jobs * own).sum(axis=0) + residues.sum(axis=0)) / spare
