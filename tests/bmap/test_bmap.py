@@ -41,14 +41,14 @@ def test_brute_force(up, down, idle):
     assert_matches(result, oracle, [0.5, 6.0])
 
 
-@pytest.mark.parametrize("longest", [2, 30])
+@pytest.mark.parametrize("longest", [2, 52])
 @pytest.mark.parametrize("has_law", [True, False])
 def test_classes(longest, has_law):
     rng = np.random.default_rng(5)
     d0, marks = marked_blocks(rng, 2, longest + 1)
-    arrival = at_rate(sj.MMAP(d0, {"single": marks[0], "bulk": marks[1:]}), 0.1)
+    arrival = at_rate(sj.MMAP(d0, {"single": marks[0], "bulk": marks[1:]}), 0.05)
     model = sj.Queue(arrival, phase_type(rng, 2) if has_law else markovian(rng, 2))
-    result, oracle = solve(model), Oracle(model, 60 * longest + 300)
+    result, oracle = solve(model), Oracle(model, 40 * longest + 300)
     parts = [result.of(job_class=name) for name in ("single", "bulk")]
     for index, part in enumerate(parts):
         assert_matches(part, oracle, [2.0], index)

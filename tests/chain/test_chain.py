@@ -65,7 +65,7 @@ def test_own_boundaries_match_the_flat_generator(down, up):
 def test_to_zero_replaces_the_falls_that_end_there():
     repeating = {"down": [[[1, 0], [0, 1]], [[0, 1], [1, 0]]], "local": [[-3, 0], [0, -3]], "up": [[1, 0], [0, 1]]}
     levels = [{"down": [], "local": [[-1]], "up": [[0.5, 0.5]]}, {"to_zero": [[2], [2]]}, {"to_zero": [[1], [1]]}]
-    root = math.sqrt(5) / 2 - 0.5  # of r + r² = 1
+    root = math.sqrt(2) - 1  # of 2r + r² = 1
     assert sj.solve(sj.Chain(levels=levels, repeating=repeating)).jobs.sf(9) == pytest.approx(root**10, rel=1e-12)
 
 

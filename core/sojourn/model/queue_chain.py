@@ -71,12 +71,14 @@ def _continuous(queue: Queue, top: int | None, arith: Arith) -> Chain:
     else:
         # Without its capacity the queue's rows repeat; the chain's top then cuts the jumps in the same way.
         rates = blocks.RoomBlocks(queue.replace(capacity=None) if top is None or listed <= top else queue, arith).rates
-    return _assembled(rates, listed, top, "continuous", arith, grows=blocks.repeats_from(queue) is None)
+    grows = blocks.repeats_from(queue) is None and (top is None or listed <= top)
+    # Over very many levels, the rates that do not grow cost those that do no digits. A delay station has none.
+    growth = _growth(rates, listed, 1 if queue.discipline == "delay" else 2**80) if grows else None
+    return _assembled(rates, listed, top, "continuous", arith, growth)
 
 
-def _growth(rates: Callable[[int], Row], listed: int) -> Row:
+def _growth(rates: Callable[[int], Row], listed: int, span: int) -> Row:
     """What each further job adds to the rates: it abandons, retries or has a server of its own."""
-    span = 2**80  # over so many levels the rates that do not grow cost the others no digits
     low, high = rates(listed), rates(listed + span)
     return {jump: (high[jump] - low[jump]) / span for jump in high if jump <= 0}
 
@@ -108,8 +110,7 @@ def _assembled(
     top: int | None,
     time: str,
     arith: Arith,
-    *,
-    grows: bool = False,
+    growth: Row | None = None,
 ) -> Chain:
     def level(row: Row) -> Level:
         row = dict(row)
@@ -122,8 +123,9 @@ def _assembled(
     if top is not None and top < listed:
         return Chain(levels=[level(rates(number)) for number in range(top + 1)], time=time)
     levels = [level(rates(number)) for number in range(listed)]
-    growth = level(_growth(rates, listed)) if grows else None
-    return Chain(levels=levels, repeating=level(rates(listed)), growth=growth, top=top, time=time)
+    return Chain(
+        levels=levels, repeating=level(rates(listed)), growth=level(growth) if growth else None, top=top, time=time
+    )
 
 
 def _written(block: Matrix, arith: Arith) -> Any:

@@ -14,7 +14,7 @@ from sojourn.numerics.distributions import Unavailable
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.linalg import occupancy, reachable
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
-from sojourn.numerics.recurrence import RecurrentCount, slots_until_exit
+from sojourn.numerics.recurrence import Recurrence, RecurrentCount, absorbing, slots_until_exit
 from sojourn.numerics.skip_free import Factors
 from sojourn.numerics.streams import Stream
 
@@ -134,12 +134,14 @@ class Ages:
             initial, generator, self.arith, exits=exits, closing=closing, at_zero=at_zero, tol=tol
         )
 
+    @lazy
+    def _powers(self) -> Recurrence:
+        """The powers of T, which both times share."""
+        return absorbing(*self.form(is_wait=False)[1:4], self.arith)
+
     def slots(self, tol: float, *, is_wait: bool) -> RecurrentCount:
-        count = slots_until_exit(*self.form(is_wait=False), tol, self.arith)
-        if not is_wait:
-            return count
-        initial, _, _, exits, at_zero = self.form(is_wait=True)
-        return RecurrentCount(np.array([at_zero]), initial, count.recurrence, tol, exits)
+        initial, _, _, exits, at_zero = self.form(is_wait=is_wait)
+        return slots_until_exit(initial, self._powers, exits, at_zero, tol)
 
     def oldest_share(self) -> Number:
         """The fraction of time in which the oldest job is of the class."""

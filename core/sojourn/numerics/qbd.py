@@ -125,7 +125,7 @@ def first_descent(
     returns = rise is not None and rise <= 0
     if down.min() >= 0 and up.min() >= 0 and ending.min() >= 0 and is_markovian(local):
         visits, iterations = _reduce_chain(blocks, ending, returns, arith)
-        error = (4 + iterations / 2 + len(local) ** 0.5 / 2) * arith.eps
+        error = (6 + iterations / 2 + len(local) ** 0.5 / 2) * arith.eps
         return Descent(blocks, visits, arith, iterations=iterations, error=error, drift=rise)
     return _signed(blocks, rise, arith)
 
@@ -154,39 +154,35 @@ def _reduce_chain(
     after as few passes as a shift would need, however heavy the load.
     """
     down, local, up = blocks
-    order = len(local)
-    floor, floor_ending, moves = local, down.sum(axis=1) + ending, np.concatenate([down, up])
-    rising, is_killed = up.sum(axis=1), ending.any()
-    negligible = rising * arith.eps**1.5
-    leaving = floor_ending + rising
+    falling, rising = down.sum(axis=1), up.sum(axis=1)
+    floor, floor_ending, is_killed = local, falling + ending, ending.any()
+    negligible, noise = rising * arith.eps**1.5, (16 + 2 * len(local) ** 0.5) * arith.eps
     for iterations in _doublings(arith):
-        times = occupancy(local, leaving, arith)
-        steps = times @ np.concatenate([moves[:order], moves[order:]], axis=1)
-        falls = steps[:, :order].sum(axis=1)
-        if (rising * (1 if returns else falls.max()) <= negligible).all():
-            return occupancy(floor, floor_ending + (0 if returns else rising), arith), iterations
-        if returns and iterations > 2 and (landing := _common_row(steps[:, :order], falls, arith)) is not None:
-            return occupancy(floor + rising[:, None] * landing, floor_ending, arith), iterations
-        pairs = moves @ steps
-        floor = floor + pairs[order:, :order]
-        local = local + pairs[order:, :order] + pairs[:order, order:]
+        times = occupancy(local, falling + rising + ending if is_killed else falling + rising, arith)
+        fall, falls = times @ down, times @ falling
+        back, farther = up @ fall, down @ fall
+        floor, falling, rising = floor + back, down @ falls, up @ (times @ rising)
         if is_killed:
-            ended = moves @ (times @ ending)
-            floor_ending, ending = floor_ending + ended[order:], ending + ended[:order] + ended[order:]
-        moves = np.concatenate([pairs[:order, :order], pairs[order:, order:]])
-        sums = moves.sum(axis=1)
-        rising, leaving = sums[order:], sums[:order] + sums[order:] + ending
+            ends = times @ ending
+            floor_ending, ending = floor_ending + up @ ends, ending + (down + up) @ ends
+        if (rising <= negligible if returns else rising * falls.max() <= negligible).all():
+            return occupancy(floor, floor_ending if returns else floor_ending + rising, arith), iterations
+        if returns and iterations > 1 and (landing := _common_row(farther, falling, noise)) is not None:
+            return occupancy(floor + rising[:, None] * landing, floor_ending, arith), iterations
+        rise = times @ up
+        down, local, up = farther, local + back + down @ rise, up @ rise
     raise AssertionError
 
 
-def _common_row(rows: Matrix, sums: Vector, arith: Arith) -> Vector | None:
+def _common_row(rows: Matrix, sums: Vector, noise: float) -> Vector | None:
     """The probability vector of which every row is a multiple, entry by entry, if there is one."""
     largest = sums.argmax()
-    if not sums[largest] > 0:
+    first, other = rows[largest, 0] * sums[largest - 1], rows[largest - 1, 0] * sums[largest]
+    if not sums[largest] > 0 or abs(first - other) > noise * first:  # one entry usually settles it
         return None
     law = rows[largest] / sums[largest]
     rank_one = sums[:, None] * law
-    return law if (abs(rows - rank_one) <= (16 * arith.eps) * rank_one).all() else None
+    return law if (abs(rows - rank_one) <= noise * rank_one).all() else None
 
 
 def _signed(blocks: tuple[Matrix, Matrix, Matrix], rise: Number | None, arith: Arith) -> Descent:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided
 
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
@@ -29,9 +29,8 @@ class Recurrence:
         self.length, self.order = rises.shape[:2]
         self.row = side_by_side(rises)
         self.size = self.length * self.order
-        self.near_bits = (
-            self.size // 4 + 4 * self.length
-        ).bit_length()  # so many single steps cost less than doublings
+        # Up to 2^near_bits, single steps cost less than doublings.
+        self.near_bits = (self.size // 4 + 4 * self.length + 32).bit_length()
         self._rungs: list[Matrix] = []
 
     @lazy
@@ -127,7 +126,8 @@ class _Columns:
             for start in range(missing, 0, -order):
                 sequence[start - order : start] = row @ sequence[start : start + size]
             self._sequence = sequence
-        return sliding_window_view(self._sequence, size)[::-order][:count]
+        width, start = self._sequence.itemsize, len(self._sequence) - size
+        return as_strided(self._sequence[start:], (count, size), (-order * width, width), writeable=False)
 
 
 class RecurrentCount(GeometricTail):
@@ -181,6 +181,9 @@ class RecurrentCount(GeometricTail):
             bits = self.recurrence.near_bits
             far, near = np.divmod(n[~inside] - len(head), 1 << bits)
             table = columns.first(int(near.max()) + 1)
+            if not far.any():
+                values[~inside] = (table @ self.first)[near]
+                return values
             values[~inside] = _in_pieces(
                 lambda part: (self.recurrence.states(self.first, far[part], bits) * table[near[part]]).sum(axis=1),
                 len(far),
@@ -242,12 +245,14 @@ class RecurrentCount(GeometricTail):
         return steps + near + (rows @ column > goal)
 
 
-def slots_until_exit(
-    initial: Vector, moves: Matrix, closing: Vector, exits: Vector, at_zero: Number, tol: float, arith: Arith
-) -> RecurrentCount:
-    """P(X > k) = initial · movesᵏ · closing, where `closing` is positive and `exits` is closing - moves · closing."""
-    recurrence = Recurrence(moves[None], arith, lambda: closing[:, None] * occupancy(moves * closing, exits, arith))
-    count = RecurrentCount(np.array([at_zero]), initial, recurrence, tol, exits)
+def absorbing(moves: Matrix, closing: Vector, exits: Vector, arith: Arith) -> Recurrence:
+    """The powers of `moves`, given a positive `closing` and `exits` = closing - moves · closing."""
+    return Recurrence(moves[None], arith, lambda: closing[:, None] * occupancy(moves * closing, exits, arith))
+
+
+def slots_until_exit(initial: Vector, moves: Recurrence, exits: Vector, at_zero: Number, tol: float) -> RecurrentCount:
+    """P(X = 1 + k) = initial · movesᵏ · exits."""
+    count = RecurrentCount(np.array([at_zero]), initial, moves, tol, exits)
     count.lower = int(at_zero == 0)
     return count
 

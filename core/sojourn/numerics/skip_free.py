@@ -13,7 +13,7 @@ from scipy.linalg import schur
 
 from sojourn.errors import AccuracyError
 from sojourn.numerics import qbd
-from sojourn.numerics.arith import Arith, Matrix, Number, SingularError, Vector
+from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Number, SingularError, Vector
 from sojourn.numerics.linalg import occupancy, with_diagonal
 
 _SMALL_GROUP = 32  # up to this order, a QBD of grouped levels costs less than a few Newton steps
@@ -94,6 +94,8 @@ def factorize(downs: Matrix, local: Matrix, ups: Matrix, arith: Arith) -> Factor
 def fold(blocks: Matrix, falls: Matrix) -> Matrix:
     """Horner's rule: entry k of the result is blocks[k] + Σ result[k + 1 + j] falls[j]."""
     count, _, order = blocks.shape
+    if count == 1:
+        return blocks
     row, column = side_by_side(blocks).copy(), falls.reshape(-1, order)
     for end in range((count - 1) * order, 0, -order):
         later = row[:, end : end + len(column)]
@@ -179,14 +181,14 @@ def _skip_free_down(downs: Matrix, local: Matrix, ups: Matrix, arith: Arith) -> 
     """
     down = downs[0]
     guess = arith.ones((len(down), 1)) * (down.sum(axis=0) / down.sum())
-    factors = _settled(down, local, ups, guess, arith)
-    factors = factors or _settled(down, local, ups, _from_below(down, local, ups, arith), arith)
+    factors = _settled(down, local, ups, guess, 0, arith)
+    factors = factors or _settled(down, local, ups, *_from_below(down, local, ups, arith), arith)
     if factors is None:
         raise _unsettled()
     return factors
 
 
-def _settled(down: Matrix, local: Matrix, ups: Matrix, g: Matrix, arith: Arith) -> Factors | None:
+def _settled(down: Matrix, local: Matrix, ups: Matrix, g: Matrix, spent: int, arith: Arith) -> Factors | None:
     """G ← (-local - Σ ups[k] G^(k + 1))⁻¹ down among stochastic matrices, with Newton's steps where that is slow."""
     order, noise, falling = len(local), _noise(ups, arith), down.sum(axis=1)
     patience = 12 + 40 * order / (len(ups) + 8) if arith.native else 0  # plain steps that cost as much as Newton's
@@ -200,13 +202,14 @@ def _settled(down: Matrix, local: Matrix, ups: Matrix, g: Matrix, arith: Arith) 
         gap = _gap(better, g, arith)
         if gap <= noise or (newton_steps > 1 and _has_stalled(previous, gap, arith)):
             rises = climbs @ visits
-            factors = Factors(better[None], climbs, visits, rises, iterations, gap, gap + noise)
+            factors = Factors(better[None], climbs, visits, rises, spent + iterations, gap, gap + noise)
             return factors if _contracts(rises, arith) else None
         if newton_steps or (iterations > 4 and gap * min(gap / previous, 1) ** patience > noise):
-            weights = visits @ climbs
-            if not _contracts(weights, arith):
+            weights, shifted = visits @ climbs, g - g.sum(axis=0) / order
+            slowest = abs(np.linalg.eigvals(shifted.astype(float))).max()
+            if not _contracts(weights.astype(float) * slowest ** np.arange(1, len(ups) + 1)[:, None, None], DOUBLE):
                 return None
-            step = _newton_step(weights, g - g.sum(axis=0) / order, _change(g, better, 0), arith)
+            step = _newton_step(weights, shifted, _change(g, better, 0), arith)
             better = np.where(better > 0, np.maximum(g + step, better / 16), better)
             better /= better.sum(axis=1)[:, None]
             newton_steps += 1
@@ -223,10 +226,10 @@ def _contracts(stack: Matrix, arith: Arith) -> bool:
         return False
 
 
-def _from_below(down: Matrix, local: Matrix, ups: Matrix, arith: Arith) -> Matrix:
-    """Newton's iteration from G = 0, which rises to the minimal solution, until its rows sum to 1."""
+def _from_below(down: Matrix, local: Matrix, ups: Matrix, arith: Arith) -> tuple[Matrix, int]:
+    """Newton's iteration from G = 0, which rises to the minimal solution, and its steps until the rows sum to 1."""
     g, missing = arith.zeros(down.shape), arith.ones(len(down))
-    for _ in range(_MAX_NEWTON_STEPS):
+    for steps in range(1, _MAX_NEWTON_STEPS):
         climbs = fold(ups, g[None])
         visits = occupancy(local + climbs[0] @ g, down.sum(axis=1) + climbs.sum(axis=0) @ missing, arith)
         better = visits @ down
@@ -235,7 +238,7 @@ def _from_below(down: Matrix, local: Matrix, ups: Matrix, arith: Arith) -> Matri
         g, previous = np.where(better > 0, np.maximum(g + step, better / 16), better), missing.max()
         missing = np.maximum(1 - g.sum(axis=1), arith.zero)
         if missing.max() <= 64 * arith.eps or previous <= missing.max() < 1e-4:
-            return g / g.sum(axis=1)[:, None]
+            return g / g.sum(axis=1)[:, None], steps
     raise _unsettled()
 
 

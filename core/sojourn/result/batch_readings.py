@@ -14,7 +14,7 @@ from sojourn.numerics.shapes import DeferredCount, DeferredTime
 from sojourn.numerics.skip_free import Factors
 from sojourn.result.solution import Readings, read
 
-_CHEAP_ORDER = 200  # beyond it, inverting a transform of the order of the phases beats forming T
+_CHEAP_ORDER = 400  # beyond it, inverting a transform of the order of the phases beats forming T
 
 
 def _time(queue: BatchQueue, ages: Ages, *, is_wait: bool) -> Variable:

@@ -26,6 +26,8 @@ HANDLES = frozenset(
         Feature.CLASSES,
     }
 )
+MAX_BATCH = 10_000
+_NOT_SMALL = 0.021
 _NOT_TEXTBOOK = frozenset({Feature.NON_EXPONENTIAL, Feature.BATCH_SERVICE})
 
 
@@ -42,11 +44,14 @@ def applicable(model: Model, options: Options) -> Verdict:
     service, longest = model.services[0], max(source.max_batch for source in model.sources)
     shape = service.max_batch, longest, model.arrival_order * service.order
     size = f"{shape[2]:,} phases with batches of up to {max(shape[:2]):,}"
+    if max(shape[:2]) > MAX_BATCH:
+        return Verdict.refuse("bmap", f"takes batches of up to {MAX_BATCH:,}, not {max(shape[:2]):,}; count in bundles")
     if refusal := too_large("bmap", size, skip_free.memory(*shape), "use fewer phases or shorter batches"):
         return refusal
     cost = skip_free.seconds(*shape)
     if is_textbook(model) and (longest > 1 or isinstance(model.arrival, BMAP)):
-        cost /= 20  # it goes first for BMAP/M/1, whose intermediates only it gives
+        # It goes first for BMAP/M/1, whose intermediates only it gives; but a large model must not pass for a small one.
+        cost = max(cost / 20, _NOT_SMALL) if cost > _NOT_SMALL else cost / 20
     elif longest == 1 == service.max_batch:
         cost *= 4  # without batches it is no match for a solver that uses the rank of the blocks
     return Verdict.accept(

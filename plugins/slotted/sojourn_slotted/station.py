@@ -11,7 +11,7 @@ from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.batch_queue import BatchQueue
 from sojourn.numerics.distributions import Count, Table, Unavailable, tail_sums
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.recurrence import RecurrentCount, slots_until_exit
+from sojourn.numerics.recurrence import RecurrentCount, absorbing, slots_until_exit
 from sojourn.numerics.shapes import DeferredCount
 from sojourn.result import Solution
 from sojourn.result.batch_readings import batch_details, batch_readings, factor_details, level_reader
@@ -19,7 +19,7 @@ from sojourn.result.solution import Readings
 from sojourn_slotted import is_clockwork
 
 Form = tuple[Vector, Matrix, Vector, Vector]
-"""The initial vector, moves, closing and exits of `slots_until_exit`."""
+"""Initial, moves, closing and exits of a time in slots: P(X > k) = initial · movesᵏ · closing."""
 
 
 def analyze(model: Queue, options: Options) -> Solution:
@@ -168,25 +168,22 @@ class Station:
         initial, moves, closing, exits, _ = self._ages.form(is_wait=False)
         return initial * (self._waiting_rate / self.throughput), moves, closing, exits
 
-    def _time(self, *, is_wait: bool) -> Count:
-        arith, at_once = self.arith, self._offered[: self.servers].sum() / self.throughput
-        if is_wait:
-            is_waiting = bool(self._waiting_rate)
-            return (
-                slots_until_exit(*self._wait(), at_once, self.tol, arith) if is_waiting else Table(arith.ones(1), arith)
-            )
-        if self.servers == 1:
-            return slots_until_exit(*self._countdown(0), arith.zero, self.tol, arith)
-        (initial, moves, closing, exits), law = self._wait(), self.blocks.law
-        both = np.block(
-            [[moves, exits[:, None] * law.initial], [arith.zeros((len(law.exits), len(exits))), law.generator]]
-        )
-        return slots_until_exit(
+    def _then_served(self, at_once: Number) -> Form:
+        """The wait, followed by a service of the job's own."""
+        (initial, moves, closing, exits), law, arith = self._wait(), self.blocks.law, self.arith
+        never = arith.zeros((len(law.exits), len(exits)))
+        return (
             np.concatenate([initial, at_once * law.initial]),
-            both,
+            np.block([[moves, exits[:, None] * law.initial], [never, law.generator]]),
             np.concatenate([closing, arith.ones(len(law.exits))]),
             np.concatenate([exits * 0, law.exits]),
-            arith.zero,
-            self.tol,
-            arith,
         )
+
+    def _time(self, *, is_wait: bool) -> Count:
+        arith, at_once = self.arith, self._offered[: self.servers].sum() / self.throughput
+        if is_wait and not self._waiting_rate:
+            return Table(arith.ones(1), arith)
+        initial, moves, closing, exits = (
+            self._wait() if is_wait else self._countdown(0) if self.servers == 1 else self._then_served(at_once)
+        )
+        return slots_until_exit(initial, absorbing(moves, closing, exits, arith), exits, at_once * is_wait, self.tol)

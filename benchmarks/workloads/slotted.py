@@ -1,0 +1,38 @@
+"""DMAP/DMAP/1, beside Q-MAM."""
+
+import numpy as np
+from harness import Workload
+from line_solver.api.mam.dtime import q_dt_map_map_1
+
+import sojourn as sj
+
+
+def process(rng: np.random.Generator, order: int, rate: float, memory: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each phase has its own chance of an event, and is kept with at least the probability `memory`."""
+    moves = memory * np.eye(order) + (1 - memory) * rng.dirichlet(np.ones(order), order)
+    chances = 0.4 + 0.5 * rng.random(order)
+    chances *= rate / sj.DMAP((1 - chances)[:, None] * moves, chances[:, None] * moves).rate
+    return (1 - chances)[:, None] * moves, chances[:, None] * moves
+
+
+def workload(size: str, seed: int, order: int, load: float, memory: float) -> Workload:
+    rng = np.random.default_rng(seed)
+    arrival, service = process(rng, order, load / 2, memory), process(rng, order, 1 / 2, memory)
+    levels = np.arange(40)
+
+    def ours() -> np.ndarray:
+        return sj.solve(sj.Queue(sj.DMAP(*arrival), sj.DMAP(*service), time="slotted")).jobs.pmf(levels[: 10 * order])
+
+    def theirs() -> np.ndarray:
+        return np.ravel(q_dt_map_map_1(*arrival, *service, max_num_comp=5000))[levels[: 10 * order]]
+
+    name = f"DMAP({order})/DMAP({order})/1, load {load}, phases kept with probability {memory}, the law of the jobs"
+    return Workload("slotted", size, name, ours, {"Q-MAM q_dt_map_map_1": theirs})
+
+
+WORKLOADS = [
+    workload("small", 1, 2, 0.7, 0.5),
+    workload("large", 2, 20, 0.99, 0.5),
+    workload("large", 2, 20, 0.99, 0),
+    workload("large", 2, 20, 0.99, 0.95),
+]
