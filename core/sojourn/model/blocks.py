@@ -49,6 +49,8 @@ def refusal(queue: Queue) -> str:
     features = queue.features
     if extra := features - HANDLES:
         return f"does not handle {', '.join(feature for feature in Feature if feature in extra)}"
+    if queue.retrial and queue.discipline == "delay" and queue.capacity is None:
+        return "needs a capacity for a delay station to have an orbit"
     if features & _PROCESS and features & _AT_ONCE:
         return "handles a service process only on one server that takes jobs in order"
     return ""

@@ -105,6 +105,8 @@ class Queue(Facility, Model):
         return frozenset(found)
 
     def simplified(self) -> "Queue":
+        if self.retrial and self.discipline == "delay" and self.capacity is None:
+            return self.replace(retrial=None)  # nobody is ever blocked
         if isinstance(self.capacity, Mapping) and len(self.class_names) == 1:
             (room,) = self.capacity.values()
             return self.replace(capacity=room) if room >= self.servers else self

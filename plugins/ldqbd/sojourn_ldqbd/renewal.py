@@ -95,7 +95,7 @@ class Unlimited(_Renewal):
         raise AccuracyError("the root of the GI/M/c equation did not settle")
 
     def _odds_of_no_wait(self) -> tuple[Number, float]:
-        """Takács's sum, whose terms are positive, and its relative error. Each holds a divided difference of the tail."""
+        """Takács's sum and its relative error. Each term is positive, and holds a divided difference of the tail."""
         arith, servers = self.arith, self.queue.servers
         counts = np.arange(1, servers + 1)
         s = self.service_rate * arith.array(counts)

@@ -18,7 +18,8 @@ ABOUT = {
 }
 
 _PROCESS = {Feature.CORRELATED_SERVICE, Feature.BATCH_SERVICE, Feature.RUNNING_SERVICE}
-HANDLES = (blocks.HANDLES - _PROCESS) | {Feature.GENERAL_SERVICE, Feature.RATIONAL_SERVICE}
+_NO_PHASES = {Feature.GENERAL_SERVICE, Feature.RATIONAL_SERVICE}
+HANDLES = (blocks.HANDLES - _PROCESS) | _NO_PHASES
 
 
 @hookimpl
@@ -31,10 +32,10 @@ def applicable(model: Model, options: Options) -> Verdict:
     if has_closed_form(model):
         times = ("waiting_time", "served_waiting_time", "sojourn_time") if blocks.refusal(model) else ()
         return Verdict.accept("retrial", exact=True, cost=2e-4, means_only=times)
-    if blocks.refusal(model):
-        return Verdict.refuse(
-            "retrial", "takes a law without phases only at one server, with Poisson arrivals that stay"
-        )
+    if not model.features.isdisjoint(_NO_PHASES):
+        return Verdict.refuse("retrial", "takes a law without phases only in M/G/1, with an orbit that nobody abandons")
+    if reason := blocks.refusal(model):
+        return Verdict.refuse("retrial", reason)
     states, levels = min(blocks.level_size(model, 0), 10**90), expected_levels(model)
     seconds, needed = orbit_cost(model, levels)
     size = f"about {levels:,} orbit levels of {states if states < 1e15 else float(states):,} states"
