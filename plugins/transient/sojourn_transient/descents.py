@@ -43,6 +43,7 @@ class _Fall:
         self.descent = qbd.first_descent(*self.even, self.arith)
         self.again = self.descent.visits @ self.even.up
         self.total = self.arith.inv(self.arith.eye(len(self.again)) - self.again)
+        self._pace = sum(map(norm, self.even))
         self._even_series = [self.descent.g]
 
     def _sizes(self, group: int) -> dict[int, int]:
@@ -118,15 +119,16 @@ class _Fall:
         eye, tilt = arith.eye(len(local)), arith.number(self._branch[1])
         shifted = with_diagonal(local, down.sum(axis=1) + up.sum(axis=1)) - s * eye
         visits = qbd.killed_descent(down / tilt, shifted, up * tilt, arith).visits
-        falls = [(visits @ down, arith.solve(eye - visits @ up, visits.sum(axis=2, keepdims=True)))]
-        for down, local, up in reversed(self.groups):
-            fall, tail = falls[-1]
-            eye, stay = arith.eye(len(local)), 1 + up @ tail
-            moves = (local + up @ fall) * (1 - eye)
-            leaving = moves.sum(axis=2, keepdims=True) + down.sum(axis=1, keepdims=True) + s * stay
-            times = arith.inv(eye * leaving - moves)
-            falls.append((times @ down, times @ stay))
-        return falls
+        fall, tail = visits @ down, arith.solve(eye - visits @ up, visits.sum(axis=2, keepdims=True))
+        # In heavy load s has lost digits on the diagonal. Newton's method on the tail, where it has not, restores them.
+        for _ in range(2):
+            balance = _leaving(self.even, fall, tail, s) - up
+            tail = tail + arith.solve(balance + s * tail * up, 1 - balance @ tail)
+        falls = [(fall, tail)]
+        for group in (self.even, *reversed(self.groups)):
+            times = arith.inv(_leaving(group, *falls[-1], s))
+            falls.append((times @ group.down, times @ (1 + group.up @ falls[-1][1])))
+        return falls[1:]
 
     def transforms(self, s: Vector) -> tuple[tuple[Vector, Vector], tuple[Vector, Vector]]:
         """Of the tail and of the density, each with its errors."""
@@ -134,10 +136,8 @@ class _Fall:
             halves = np.concatenate([self.transforms(half) for half in np.array_split(s, 2)], axis=-1)
             return tuple(halves[0]), tuple(halves[1])
         (power, gained), *falls = self._falls(s)
-        reach = float(norm(self.even.down) + norm(self.even.up)) * abs(gained).max(axis=(1, 2))
-        noise = self.arith.eps * (
-            8 + len(falls) + self.height + norm(self.even.local) * abs(gained).max(axis=(1, 2)) + reach**2
-        )
+        rounding = self.arith.eps * (8 + len(falls) + self.height)
+        noise = rounding + self.arith.eps * self._pace * abs(gained).max(axis=(1, 2))
         row, tail, repeats = self.start[None, :], 0, max(self.height + 1 - len(self.groups), 0)
         for bit in range(repeats.bit_length()):
             if bit:
@@ -147,7 +147,10 @@ class _Fall:
         for fall, gained in falls[max(len(falls) - 1 - self.height, 0) :]:
             row, tail = row @ fall, tail + row @ gained
         tail, density = np.reshape(tail, -1), row.reshape(-1)
-        return (tail, noise * abs(tail)), (density, noise * abs(density))
+        return (tail, noise * abs(tail)), (
+            density,
+            rounding * abs(density) + noise * np.minimum(abs(s * tail), abs(density)),
+        )
 
     def decay(self) -> float:
         """The lower groups may hold the chain for longer than the repeating ones; then their transforms have a pole."""
@@ -165,6 +168,14 @@ class _Fall:
             if high < 1.001 * low:
                 break
         return float(low)
+
+
+def _leaving(group: _Group, fall: Matrix, tail: Matrix, s: Matrix) -> Matrix:
+    """s I - local - up G(s), given both transforms of the group above."""
+    eye = np.eye(len(group.local), dtype=int)
+    moves = (group.local + group.up @ fall) * (1 - eye)
+    exits = group.down.sum(axis=1, keepdims=True) + s * (1 + group.up @ tail)
+    return eye * (moves.sum(axis=2, keepdims=True) + exits) - moves
 
 
 def _product(left: list[Matrix], right: list[Matrix]) -> list[Matrix]:

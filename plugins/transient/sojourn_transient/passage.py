@@ -57,6 +57,11 @@ def _rise(space: Space, options: Options) -> Solution:
     window = Window(space, _target(options) - 1)
     level, law = space.start(options.initial_jobs)
     chain = _within(window.chain._replace(initial=window.placed({level: law})), window.jobs < _target(options))
+    # Eliminated from the far end, every state still has its own move towards the target, however rare the passage.
+    last = len(chain.exits) - 1
+    chain = chain._replace(
+        initial=chain.initial[::-1], sources=last - chain.sources, targets=last - chain.targets, exits=chain.exits[::-1]
+    )
     return Solution({"passage_time": _time(chain, space, options.tol)}, _error(window.order, space.arith))
 
 

@@ -10,7 +10,7 @@ from sojourn.numerics.distributions import Count
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.powers import Ladder
 from sojourn.numerics.sparse_chain import SparseChain
-from sojourn_transient.evolve import conserve, one_step, with_sink
+from sojourn_transient.evolve import Evolution, conserve, one_step, with_sink
 
 
 class SlotsToEnd(Count):
@@ -37,6 +37,10 @@ class SlotsToEnd(Count):
         return Ladder(one_step(with_sink(self.chain), self.arith.one), conserve)
 
     def _rows(self, slots: Vector) -> Matrix:
+        distinct, index = np.unique(slots, return_inverse=True)
+        evolution = Evolution(self.chain, distinct, 0, 0, is_slotted=True)
+        if evolution.route == "uniformization":
+            return evolution.run().rows[index]
         return self._ladder.rows(np.append(self.chain.initial, self.arith.zero), slots)
 
     def sf(self, x: Vector) -> Vector:

@@ -62,7 +62,7 @@ class _Transient:
     def solve(self, depth: float) -> States:
         """A deeper solve that would take long is left out; its tiny values then have absolute accuracy."""
         space, start, depth = self.space, max(self.start), depth - _UNCHECKED
-        high = space.outline.reach(start, float(self.times[-1]), min(depth, 1e6) + 3)
+        high = space.reach(start, float(self.times[-1]), min(depth, 1e6) + 3)
         if space.is_slotted:
             farthest = min(start + self.times[-1] * space.outline.max_up, 2**62 if space.top is None else space.top)
             high = farthest if self.arith.rational else min(high, farthest)

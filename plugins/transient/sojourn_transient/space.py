@@ -1,5 +1,6 @@
 """Queues in either clock and users' chains behind one face, and a range of their levels as a list of moves."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from sojourn.errors import AccuracyError
 from sojourn.model import Chain, Queue, blocks, slot_blocks
 from sojourn.numerics.arith import Arith, Matrix, Vector
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import kron
+from sojourn.numerics.linalg import kron, with_diagonal
 from sojourn.numerics.sparse_chain import MAX_MOVES, MAX_STATES, SparseChain
 from sojourn_transient.reach import outline
 
@@ -32,6 +33,24 @@ class Space:
 
     def completions(self, level: int) -> Vector:
         raise NotImplementedError
+
+    def reach(self, start: int, horizon: float, depth: float) -> int:
+        """The outline's reach or, where a second try would be costly, Chernoff's bound for the repeating rows."""
+        rough, level = self.outline.reach(start, horizon, depth), max(start, self.repeats_from or 0)
+        events = sum(self.outline.rates(level + 1)) * horizon
+        is_worth = self.repeats_from is not None and level < rough and 1 < self.outline.size(level) <= 64
+        if not is_worth or events < 300 or (self.top is not None and self.top <= rough):
+            return rough
+        row = {jump: block.astype(float) for jump, block in self.rates(level).items() if jump}
+        local = with_diagonal(self.rates(level)[0].astype(float), sum(block.sum(axis=1) for block in row.values()))
+        low, high = 1e-7, 8 / self.outline.max_up
+        for _ in range(3):
+            tilts = np.geomspace(low, high, 9)
+            tilted = local + sum(np.exp(jump * tilts)[:, None, None] * block for jump, block in row.items())
+            growth = np.maximum(np.linalg.eigvals(tilted).real.max(axis=1), 0)
+            climbs = (depth + math.log(events) + horizon * growth) / tilts
+            low, high = tilts[max(climbs.argmin() - 1, 0)], tilts[min(climbs.argmin() + 1, 8)]
+        return min(level + math.ceil(climbs.min()), self.top or 2**62)
 
 
 class _ChainSpace(Space):
