@@ -203,10 +203,11 @@ class Inverse:
         if 0 <= move < _MOVES_RIGHT:
             retries.append((move + 1, (wrapped > aim) & (wrapped > noise)))
         if -_MOVES_LEFT < move <= 0 and band.decay < self.reach and -band.abscissa * x.max() < 300:
-            retries.append((move - 1, (errors > np.maximum(aim, floor)) & (16 * noise > cut + wrapped)))
+            retries.append((move - 1, (errors > np.maximum(aim, floor)) & (cut <= 8 * noise + wrapped)))
         for moved, poor in retries:
             if poor.any():
-                again = self._in_band(height, moved, x[poor], known[poor], floor)
+                with np.errstate(all="ignore"):  # a line too far out overflows, and is then simply no better
+                    again = self._in_band(height, moved, x[poor], known[poor], floor)
                 better = again.errors < errors[poor]
                 poor[poor] = better
                 values[poor], errors[poor] = again.values[better], again.errors[better]

@@ -73,7 +73,7 @@ class Delayed(NamedTuple):
 
 def keeps_all_pairs(first: Delayed, second: Delayed) -> bool:
     fewer, more = sorted((len(first.delays), len(second.delays)))
-    return fewer <= 2 or fewer * more <= _PAIRS
+    return fewer == 1 or fewer * more <= _PAIRS or (fewer == 2 and more <= 4 * _PAIRS)
 
 
 def orders_for(laws: Sequence[Time], tol: float) -> int:

@@ -91,7 +91,7 @@ def _solved(counter: Counter, blocks: Blocks, room: int, depth: float) -> Levels
         shares[count : count + room + 1] += starts @ time
     shares = lumped(shares, room + 1)
     cycle = shares.sum()
-    rounding = (room + 8) * (8 + counter.order + math.sqrt(blocks.steps)) + skipped + blocks.steps
+    rounding = (room + 8) * (8 + counter.order + math.sqrt(blocks.steps)) + skipped + blocks.steps + 4 * depth
     return Levels(shares / cycle, starts / cycle, departures / cycle, blocks, depth, rounding)
 
 

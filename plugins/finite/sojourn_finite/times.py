@@ -95,6 +95,7 @@ def _inverted(wait: Wait, own: Time, mean: Number) -> Time:
         at_zero=at_once * atom,
         positive=waits + at_once * (1 - atom),
         reach=reach,
+        max_terms=2**15,
         tol=wait.tol,
         rough=rough,
         atoms=kinks.jumps(rough),

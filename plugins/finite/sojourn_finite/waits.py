@@ -13,7 +13,7 @@ from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.bromwich import powers, shared
 from sojourn.numerics.distributions import tail_sums
 from sojourn.numerics.inversion import check_moment
-from sojourn.numerics.kinks import Delayed
+from sojourn.numerics.kinks import Delayed, keeps_all_pairs
 from sojourn.numerics.law_integrals import mixed_poisson, poisson_reach
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.linalg import occupancy
@@ -220,8 +220,10 @@ class Wait:
             # Between the two ends, what leaves one level enters the next, and the terms cancel.
             if min(ahead, len(weights) - 1 - ahead) <= (orders + 1) * len(self.services.counter.moves):
                 parts.append(delayed.times(Delayed(arith.zeros(1), terms[None, :, None])))
+            if not keeps_all_pairs(delayed, edges):
+                break  # so many atoms are each too light to matter
             delayed = delayed.times(edges)
-            if not 0 < len(delayed.delays) < 20_000 or abs(delayed.terms).max() < self.tol / 1000:
+            if abs(delayed.terms).max(initial=0) < self.tol / 1000:
                 break
         return Delayed.total(parts)
 
