@@ -158,11 +158,17 @@ class Result(Snapshot):
         attempts, winner = self._solved
         return Details(winner, self._arith, attempts.lock)
 
+    @lazy
+    def _moments(self) -> dict[Any, int]:
+        return {time: index for index, time in enumerate(self.times or ())}
+
     def at(self, time: Any) -> Snapshot:
         """The metrics at one of the `times` of a transient result."""
         if self.times is None:
             raise ModelError("this result is a steady state; solve with times=[...] for a transient one", "time")
         wanted = values.inside("time", values.number, time)
+        if wanted in self._moments:
+            return Snapshot(self, Place(moment=self._moments[wanted]))
         nearest = min(range(len(self.times)), key=lambda index: abs(self.times[index] - wanted))  # type: ignore[index]
         if not math.isclose(self.times[nearest], wanted, rel_tol=1e-14):
             raise ModelError(
