@@ -16,6 +16,7 @@ from sojourn.result.attempts import Attempt, Attempts
 from sojourn.result.tables import Verdicts
 
 _AFFORDABLE_COST = 0.02  # in double; about half a minute at worst in software numbers
+_AFFORDABLE_SOFTWARE_COST = 2.5 * _AFFORDABLE_COST
 _FINEST_DOUBLE_TOL = 1e-13
 
 
@@ -157,7 +158,8 @@ def _attempt(candidate: Candidate, asked: Options, arith: Arith) -> Attempt:
             return None
         raised = arithmetic(f"real:{digits}")
         verdicts = candidate.plugin.verdicts(model, options._replace(arith=raised))
-        works = any(v.method == verdict.method and v.applicable and v.exact for v in verdicts)
+        # A method may be quick in double through routines that software numbers lack.
+        works = any(v.method == verdict.method and v.exact and v.cost <= _AFFORDABLE_SOFTWARE_COST for v in verdicts)
         return _attempt(candidate, asked, raised) if works else None
 
     return Attempt(verdict.method, model, arith, verdict.lacks, run, finer)
