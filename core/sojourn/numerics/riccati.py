@@ -14,6 +14,7 @@ from sojourn.numerics.arith import Arith, Matrix, SingularError, Vector
 from sojourn.numerics.linalg import is_markovian, occupancy
 
 MAX_DOUBLINGS = 1200  # each halves the distance to a null drift, so this is beyond the digits of any arithmetic
+_HUGE = 1e60
 _HASTY_ORDER, _HASTY_DOUBLINGS, _HASTY_DRIFT = 24, 16, 4096
 
 
@@ -43,6 +44,8 @@ def first_returns(
 
     The first step lasts 8 / `pace` of the shortest mean stay. Another `pace` above 8 changes only the rounding.
     """
+    if arith.rational:
+        arith.exp(arith.one)  # refuses
     order = generator.shape[-1]
     is_chain = generator.ndim == 2 and _is_real(generator) and is_markovian(generator)
     is_chain = is_chain and (exits is None or bool(exits.min() >= 0))
@@ -146,9 +149,8 @@ class _Doubling:
 
     def _doubled(self, passages: Matrix) -> Matrix:
         small, order = self.small, self.order
-        if (
-            not self.is_careful
-        ):  # the step as it is defined; the rest of this function only spares the work on its zeros
+        if not self.is_careful:
+            # The step as it is defined. The rest of this function only spares the work on its blocks of zeros.
             back = passages * self.returning
             across = passages - back
             return back + across.dot(self._absorbed(self.whole_eye, back, across))
@@ -171,16 +173,19 @@ class _Doubling:
         return bool(missing <= eps * back[back > 0].min(initial=1))
 
     def _has_faded(self, passages: Matrix) -> bool:
-        """Whether the crossings are negligible, where one of them may grow."""
-        small, order = self.small, self.order
-        one = abs(passages[..., :small, :small]).sum(axis=(-2, -1))
-        other = abs(passages[..., small:, small:order]).sum(axis=(-2, -1))
-        if not np.max(one + other) < 1e150:
+        """Whether the crossings are negligible. Left of the imaginary axis one grows, and only their product fades."""
+        stack, small, order = passages.reshape(-1, self.order, self.order + 1), self.small, self.order
+        one, other = abs(stack[:, :small, :small]).sum(axis=(1, 2)), abs(stack[:, small:, small:order]).sum(axis=(1, 2))
+        if not (one * other).max() < _HUGE:
             raise AccuracyError("the doubling for a fluid queue diverges")
-        done = np.asarray(np.minimum(one, other) * np.maximum(np.maximum(one, other), 1) <= self.arith.eps, dtype=bool)
-        if done.any() and not done.all():
-            # A finished member of a stack could overflow while the others go on, so its crossings count as killed.
-            finished = passages[done] * self.settled
-            finished[..., order] += (passages[done] * ~self.settled).sum(axis=-1)
-            passages[done] = finished
-        return bool(done.all())
+        larger = np.maximum(one, other)
+        done = np.minimum(one, other) * np.maximum(larger, 1) <= self.arith.eps
+        if done.all():
+            return True
+        # Before it can overflow, the growing crossing passes its size to the other. The last column balances the rows.
+        for member in np.flatnonzero(larger > _HUGE):
+            factor = 1 / one[member] if one[member] > other[member] else other[member]
+            stack[member, :small, :small] *= factor
+            stack[member, small:, small:order] /= factor
+            stack[member, :, order] = 1 - stack[member, :, :order].sum(axis=1)
+        return False

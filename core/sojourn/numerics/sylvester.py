@@ -6,23 +6,27 @@ from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.riccati import MAX_DOUBLINGS, conserved
 
+_UNCORRECTED = 4  # squarings in a row that may each double the error of the row sums
+
 
 def _cayley(generator: Matrix, exits: Vector, rate: Number, arith: Arith) -> tuple[Matrix, Matrix]:
-    """(rate - generator)⁻¹, and the Cayley transform with the absorbing state as a last column."""
-    eye = arith.eye(generator.shape[-1])
+    """(rate - generator)⁻¹, and the Cayley transform with the absorbing state last."""
+    order = generator.shape[-1]
+    diagonal = rate * arith.eye(order)
     # The transpose of a generator needs no pivoting, so no entry of the inverse loses its digits.
-    inverse = arith.inv(rate * eye - generator.swapaxes(-1, -2)).swapaxes(-1, -2)
-    return inverse, inverse @ np.concatenate([rate * eye + generator, 2 * exits[..., None]], axis=-1)
+    inverse = arith.inv(diagonal - generator.swapaxes(-1, -2)).swapaxes(-1, -2)
+    step = np.full((*generator.shape[:-2], order + 1, order + 1), arith.zero, dtype=inverse.dtype)
+    step[..., :-1, :] = inverse @ np.concatenate([diagonal + generator, 2 * exits[..., None]], axis=-1)
+    step[..., -1, -1] = arith.one
+    return inverse, step
 
 
-def _squared(step: Matrix) -> Matrix:
-    square = step[..., :-1] @ step
-    square[..., -1] += step[..., -1]
-    return square
+def _squared(step: Matrix, height: int) -> Matrix:
+    return step @ step if height % _UNCORRECTED else conserved(step @ step)
 
 
 def _size(a: Matrix) -> Number:
-    return abs(a).sum(axis=-1).max()
+    return abs(a).max()
 
 
 class Clock:
@@ -32,28 +36,27 @@ class Clock:
     """
 
     def __init__(self, generator: Matrix, exits: Vector, closing: Vector, fastest: Number, arith: Arith) -> None:
-        self.arith, self.rate = arith, max(abs(generator).max(), fastest) * 9 / 8
+        self.arith, self.rate = arith, max(_size(generator), fastest) * 9 / 8
         # Rows can be kept summing to 1 only where `closing` can be scaled to ones.
-        self._is_scaled = closing.min() > 0
-        self.units = closing if self._is_scaled else arith.ones(len(closing))
+        self._is_conserving = closing.min() > 0
+        self.units = closing if self._is_conserving else arith.ones(len(closing))
         scaled = generator * self.units / self.units[:, None]
         self.inverse, self._step = _cayley(scaled, exits / self.units, self.rate, arith)
-        self._rungs: list[tuple[Matrix, Number | None]] = [(self._step[:, :-1], None)]
+        self._rungs: list[tuple[Matrix, Number | None]] = [(self._step[:-1, :-1], None)]
 
     def rung(self, height: int) -> tuple[Matrix, Number | None]:
-        """The square of the rung below, and None; or, once most has ended, that square over a factor, and the factor.
+        """The square of the rung below, and None; or, once most has ended, that square over its size, and the size.
 
-        The factor passes to the other chain, which may grow as fast as this one decays.
+        The size passes to the other chain, which may grow as fast as this one decays.
         """
-        while len(self._rungs) <= height:
-            last, factor = self._rungs[-1]
-            if factor is None and self._is_scaled and 2 * _size(last) > 1:
-                self._step = conserved(_squared(self._step))
-                self._rungs.append((self._step[:, :-1], None))
+        while (known := len(self._rungs)) <= height:
+            if self._is_conserving and 2 * self._step[:-1, -1].min() < 1:
+                self._step = _squared(self._step, known)
+                self._rungs.append((self._step[:-1, :-1], None))
             else:
-                square = last @ last
-                factor = _size(square)
-                self._rungs.append((square / (factor or 1), factor))
+                square = self._rungs[-1][0] @ self._rungs[-1][0]
+                size = _size(square)
+                self._rungs.append((square / (size or 1), size))
         return self._rungs[height]
 
 
@@ -63,17 +66,16 @@ class Race:
     def __init__(self, clock: Clock, generator: Matrix, exits: Vector) -> None:
         self.clock = clock
         self._inverse, step = _cayley(generator, exits, clock.rate, clock.arith)
-        self._rungs, power = [], step[..., :-1]
+        self._rungs, power = [], step[..., :-1, :-1]
         for height in range(1, MAX_DOUBLINGS):
             self._rungs.append(power)
-            mine, factor = clock.rung(height)
+            factor = clock.rung(height)[1]
             if factor is None:
-                step = conserved(_squared(step))
-                power = step[..., :-1]
-            else:
-                power = power @ power * factor
-            left = _size(mine) * _size(power)
-            if left <= clock.arith.eps**2:
+                step = _squared(step, height)
+                power = step[..., :-1, :-1]
+                continue
+            power = power @ power * factor
+            if (left := _size(power)) <= clock.arith.eps**1.5:
                 return
             if not left < 1e100:
                 break

@@ -16,6 +16,7 @@ from sojourn.numerics.inversion import InvertedCount, checked
 from sojourn.numerics.shapes import DeferredCount
 
 _ENTRIES = 2**17  # a stack of this many complex numbers stays in the cache
+_MOST_WEIGHT = 100
 _SMOOTH_FROM = 16  # arrivals in continuous time have no period
 
 
@@ -31,9 +32,13 @@ def in_stacks(transform: Callable[[Vector], Sequence[Vector]], entries: int) -> 
 
 
 def weight_limits(generators: Matrix, marks: Matrix, arith: Arith) -> Vector:
-    """For each of a stack of stable generators, the u at which the generator plus u `marks` stops being stable."""
+    """For each of a stack of stable generators, the u at which the generator plus u `marks` stops being stable.
+
+    Regular arrivals in light traffic allow a u so large that `marks` would drown all else, which bounds it too.
+    """
     spread = arith.solve(-generators, np.broadcast_to(marks, generators.shape)).astype(float)
-    return 1 / abs(np.linalg.eigvals(spread)).max(axis=-1)
+    drowning = (_MOST_WEIGHT * abs(generators).max(axis=(1, 2)) / abs(marks).max()).astype(float)
+    return 1 / np.maximum(abs(np.linalg.eigvals(spread)).max(axis=-1), 1 / drowning)
 
 
 class TailCount(DeferredCount):

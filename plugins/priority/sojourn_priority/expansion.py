@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
+from math import factorial
 from typing import TYPE_CHECKING, Any
 
 from sojourn.numerics.arith import Matrix, Number, Vector
@@ -26,11 +27,11 @@ class Expansion:
     """The series of the quantities in `MarkedTiers.values`. Each coefficient is one Sylvester equation."""
 
     def __init__(self, tiers: MarkedTiers, rank: int, by_count: bool) -> None:
-        self.tiers, self.rank, self.ahead = tiers, rank, tiers.ahead(rank)
+        self.tiers, self.rank, self.by_count, self.ahead = tiers, rank, by_count, tiers.ahead(rank)
         self.higher = tiers.alone[rank - 1] if rank else None
         self.marks, self.arriving = tiers.weighted(rank, by_count=by_count), tiers.marks[rank] / tiers.rates[rank]
         self.psi, self.u, self.pace = cache(self._psi), cache(self._u), cache(self._pace)
-        self.waits, self.served = cache(self._waits), cache(self._served)
+        self.waits, self.served, self.waiting = cache(self._waits), cache(self._served), cache(self._waiting)
 
     def _race(self, clock: Clock, generator: Series) -> Race:
         return Race(clock, generator(0), self.tiers.arith.zeros(len(self.marks)))
@@ -91,16 +92,23 @@ class Expansion:
         starts = self.tiers.jobs[self.rank].service.start.T * self.start(power)
         return self._service_race.times(starts + _product(self.served, self._in_service, power, last=1))
 
+    def _waiting(self, power: int) -> Number:
+        if self.higher or self.by_count:
+            return self.ahead.mass @ _product(self.waits, self.pace, power)
+        row = self.ahead.mass  # nobody cuts in, so the wait is the work itself
+        for _ in range(power + 1):
+            row = self.ahead.row_times(row)
+        return row @ self.ahead.psi @ self.arriving.sum(axis=1)
+
     def coefficient(self, part: Part, power: int) -> Number:
-        tiers, ahead = self.tiers, self.ahead
-        if power or self.higher:
-            waiting = ahead.mass @ _product(self.waits, self.pace, power)
-        else:
-            waiting = ahead.row_times(ahead.mass) @ ahead.psi @ self.arriving.sum(axis=1)
+        tiers, waiting = self.tiers, self.waiting(power)
         if part == "waiting":
             return waiting
         if tiers.is_preemptive and self.higher:
             return waiting + _product(self.served, self._added if part == "queued" else self.pace, power).sum()
         if part == "queued":
             return waiting
-        return waiting + (self.served(power).sum() if power else tiers.loads[self.rank] / tiers.rates[self.rank])
+        if self.by_count:
+            return waiting + self.served(power).sum()
+        own = [tiers.services[self.rank].moment(order) / factorial(order) for order in range(power + 1, 0, -1)]
+        return waiting + own[0] + sum(self.waiting(index) * term for index, term in enumerate(own[1:]))

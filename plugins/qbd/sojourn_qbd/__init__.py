@@ -41,6 +41,8 @@ def applicable(model: Model, options: Options) -> Verdict:
     cost = doubling_seconds(shape)
     if options.arith.native and not shape.is_signed:
         cost = min(cost, newton_seconds(shape))
+    elif not options.arith.native:  # the number of jobs needs a whole level, which only doubles make light of
+        cost += min(7e-10 * (model.arrival_order * sum(service.order for service in model.services)) ** 3, 0.1)
     return Verdict.accept("qbd", "solves the Riccati equation of the work present", exact=True, cost=cost)
 
 

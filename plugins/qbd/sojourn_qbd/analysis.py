@@ -12,6 +12,7 @@ from sojourn.numerics.distributions import Count
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.linalg import kron, norm
 from sojourn.numerics.shapes import DeferredCount
+from sojourn.numerics.streams import Phases
 from sojourn.numerics.workload import Fluid, Job, Service, Workload, by_target, spare_capacity
 from sojourn.result.solution import Readings, Solution
 from sojourn_qbd.sizes import Shape, doubling_seconds, is_one_law, newton_seconds, shape_of
@@ -38,7 +39,7 @@ class Analysis:
         for found in self._attempts(shape._replace(rising=self.fluid.rising, falling=self.fluid.falling)):
             self.workload, self.error, self.iterations = found
             self.error += load_error
-            if self.error <= self.tol / 100:
+            if self.error <= self.tol:
                 break
 
     def _service(self, source: Any) -> Service:
@@ -49,6 +50,11 @@ class Analysis:
         end, start = (stream.d1, arith.eye(stream.order)) if self.is_running else by_target(stream.d1, arith)
         return Service.of(stream.d0, end, start, arith)
 
+    def _gap_law(self) -> Phases:
+        source = self.model.sources[0]
+        assert isinstance(source, Law)
+        return source.phase_form(self.arith)
+
     def _jobs(self) -> list[Job]:
         model, arith = self.model, self.arith
         if self.shares_service:
@@ -56,7 +62,7 @@ class Analysis:
         else:
             services = list(map(self._service, model.services))
         if is_one_law(model):
-            gap = model.sources[0].phase_form(arith)  # type: ignore[attr-defined]
+            gap = self._gap_law()
             return [Job(services[0], gap.exits[:, None], gap.initial[None, :])]
         marks = zip(services, self.stream.marks, strict=True)
         return [Job(service, *by_target(mark[0], arith)) for service, mark in marks]
@@ -92,9 +98,9 @@ class Analysis:
         workload = self._workload(returns.psi)
         if self.is_chain:
             yield workload, rounding + returns.error, returns.iterations
-        else:
-            gap = _gap(workload, self._workload(fluid.returns(pace=13).psi))
-            yield workload, 30 * gap + rounding * _cancellation(workload), returns.iterations
+        # That bound is for the worst chain of this stiffness, and ME and RAP have none; other rounding shows the truth.
+        gap = _gap(workload, self._workload(fluid.returns(pace=13).psi))
+        yield workload, 50 * gap + rounding * (1000 if self.is_chain else _cancellation(workload)), returns.iterations
 
     def solution(self) -> Solution:
         details: Readings = {
@@ -151,6 +157,10 @@ class Analysis:
             level = self.stream.order * len(fluid.generators[0])
             if index is None and self.shares_service and level <= max(_SMALL_LEVEL, fluid.rising + fluid.falling):
                 return self.levels.count(in_service=in_service)
+            if is_one_law(self.model):
+                from sojourn_qbd.levels import renewal_count
+
+                return renewal_count(self.workload, self._gap_law(), self.tol, in_service=in_service)
             from sojourn_qbd.followers import followers
 
             return followers(self.workload, self.stream, index, mean, self.tol, in_service=in_service)
@@ -185,4 +195,6 @@ def _cancellation(workload: Workload) -> float:
     heavy = services * norm(abs(workload.generations) @ loops) * float(abs(workload.phase).sum())
     # In light traffic the chance of waiting is a small sum of large terms.
     waiting = abs(workload.phase).sum() * norm(workload.spread) * norm(workload.psi) * norm(fluid.to_up)
-    return heavy + services * float(waiting / abs(workload.mass @ workload.psi @ fluid.to_up.sum(axis=1)))
+    pace = norm(fluid.down)
+    mixing = pace * norm(arith.inv(workload.u - arith.number(pace) * workload.phase))
+    return heavy + (services + mixing) * float(waiting / abs(workload.mass @ workload.psi @ fluid.to_up.sum(axis=1)))

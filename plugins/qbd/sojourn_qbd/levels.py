@@ -12,8 +12,11 @@ from sojourn.numerics.lazy import lazy
 from sojourn.numerics.linalg import kron, kron_sum, occupancy
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 from sojourn.numerics.powers import Ladder
-from sojourn.numerics.streams import Stream
+from sojourn.numerics.streams import Phases, Stream
+from sojourn.numerics.sylvester import Race
 from sojourn.numerics.workload import Workload, left_occupancy
+
+_ENTRIES = 2**18
 
 
 class _Jobs(MatrixGeometricCount):
@@ -32,6 +35,26 @@ class _Jobs(MatrixGeometricCount):
         if found[x > 0].min(initial=1) * self.tol < self.arith.eps:
             raise AccuracyError("rounding spoils so small a probability; try arith='real:30'")
         return found
+
+
+def _geometric(workload: Workload, first: Vector, r: Matrix, total: Matrix, tol: float, *, in_service: bool) -> _Jobs:
+    empty = workload.idle.sum(keepdims=True)
+    head, first = (empty, first) if in_service else (empty + first.sum(), first @ r)
+    count = _Jobs(head, first, r, workload.arith, total=total)
+    count.tol = tol
+    return count
+
+
+def renewal_count(workload: Workload, gap: Phases, tol: float, *, in_service: bool) -> MatrixGeometricCount:
+    """Under renewal arrivals the rate matrix can be E exp(age · gap), which has only the service's phases."""
+    arith, order = workload.arith, workload.fluid.rising
+    race, eye = Race(workload.clock, gap.generator, gap.exits), arith.eye(order)
+    readouts = np.array([gap.exits, arith.ones(len(gap.exits))]).T
+    chunks = np.array_split(eye, min(order, 1 + order**2 * len(gap.exits) // _ENTRIES))
+    r, within = np.concatenate([race.times(chunk[:, :, None] * gap.initial) @ readouts for chunk in chunks]).T
+    first = workload.entering @ within
+    total = left_occupancy(r, workload.mass, first, arith) if workload.is_chain else arith.inv(eye - r)
+    return _geometric(workload, first, np.ascontiguousarray(r), total, tol, in_service=in_service)
 
 
 class Levels:
@@ -79,11 +102,7 @@ class Levels:
         return eye + self._after_arrival(left_occupancy(self.local + self._after_arrival(eye), weights, exits, arith))
 
     def count(self, *, in_service: bool) -> MatrixGeometricCount:
-        empty = self.workload.idle.sum(keepdims=True)
-        head, first = (empty, self.first) if in_service else (empty + self.first.sum(), self.first @ self.r)
-        count = _Jobs(head, first, self.r, self.arith, total=self.total)
-        count.tol = self.tol
-        return count
+        return _geometric(self.workload, self.first, self.r, self.total, self.tol, in_service=in_service)
 
     def probabilities(self, level: int) -> Vector:
         """By phase. At level 0 the service phase is that in which the next service starts."""
