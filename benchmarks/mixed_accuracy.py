@@ -17,7 +17,8 @@ SIMULATED_JOBS = 3_000_000
 def phase_law(rng, mean):
     kind = rng.choice(["exponential", "erlang", "hyper"], p=[0.4, 0.32, 0.28])
     if kind == "hyper":
-        return two_exponentials(rng, mean, log_uniform(rng, 1.5, 6))
+        scv = log_uniform(rng, 1.5, 6)
+        return two_exponentials(mean, scv, 0.5 if rng.random() < 0.5 else rng.uniform(0.2, 0.8))
     return {"kind": str(kind), "mean": mean} | ({"phases": int(rng.choice([2, 2, 3, 4]))} if kind == "erlang" else {})
 
 

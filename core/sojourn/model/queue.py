@@ -154,7 +154,9 @@ class ForkJoin(Model):
         return self.branch.features
 
     def simplified(self) -> Model:
-        return self.branch if self.branches == 1 else self
+        """Under constant service all the branches move as one."""
+        is_constant = all(isinstance(service, Deterministic) for service in self.branch.services)
+        return self.branch if self.branches == 1 or is_constant else self
 
     def check_stable(self) -> None:
         self.branch.check_stable()

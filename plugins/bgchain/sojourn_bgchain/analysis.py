@@ -48,7 +48,6 @@ class _View:
             rate = model.arrival_of(origin).rate if origin in model.open_classes else scales[stream]
             for stop, visits in model.visits()[origin].items():
                 self.flows.setdefault(stop, np.zeros(len(origins)))[stream] = rate * visits
-        self._means = estimate.traffic.means
 
     def _times(self, name: str, job_class: str) -> tuple[float, float, float]:
         """The mean times of a visit that are spent waiting, holding a server, and in all."""
@@ -57,7 +56,7 @@ class _View:
         holding, delays = service * shares @ self.measures.stretch[:, column], self.measures.delay[:, column]
         if station.makes_wait:
             return shares @ delays, holding, holding + shares @ delays
-        return 0, holding, holding + service * shares @ (delays / np.where(flows > 0, self._means[:, column], 1))
+        return 0, holding, holding + service * shares @ delays
 
     def of_class(self, name: str, job_class: str) -> Readings:
         station, column, flows = self.model.queues[name], self.columns[name], self.flows[name, job_class]

@@ -10,7 +10,7 @@ import numpy as np
 from sojourn.model import Station
 from sojourn.numerics.arith import Matrix, Vector
 from sojourn.numerics.lazy import lazy
-from sojourn_bgchain.laws import two_phases
+from sojourn.numerics.two_phases import two_phases
 from sojourn_bgchain.traffic import speeds_of
 
 

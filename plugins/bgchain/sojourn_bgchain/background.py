@@ -37,7 +37,9 @@ class Background:
     def _shared(self, traffic: Traffic, station: int) -> Vector:
         """The weights if the station shared its processor, where the product is exact."""
         work, most = traffic.work[:, station, 0], sum(traffic.populations)
-        speeds = SharedStation(speeds_of(traffic.stations[station]), work[traffic.chains :].sum(), most, DOUBLE).closed_speeds
+        speeds = SharedStation(
+            speeds_of(traffic.stations[station]), work[traffic.chains :].sum(), most, DOUBLE
+        ).closed_speeds
         jobs = np.arange(most)
         paces = np.concatenate([[0], np.cumsum(np.log((jobs + 1) / speeds[np.minimum(jobs, len(speeds) - 1)]))])
         return self._spread(work[: traffic.chains]) + paces[self.counts.sum(axis=0)]

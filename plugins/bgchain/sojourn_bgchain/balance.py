@@ -60,7 +60,11 @@ def iterate(balance: sparse.coo_array, guess: Vector, tol: float) -> Vector | No
     flows = guess * (rates / rates.max())
     with np.errstate(all="ignore"):  # a breakdown shows in the status
         step, status = bicgstab(
-            LinearOperator(jumps.shape, mv, dtype=float), -(jumps @ flows), rtol=0, atol=tol * np.linalg.norm(flows), maxiter=_MAX_STEPS
+            LinearOperator(jumps.shape, mv, dtype=float),
+            -(jumps @ flows),
+            rtol=0,
+            atol=tol * np.linalg.norm(flows),
+            maxiter=_MAX_STEPS,
         )
     STATS.append((size, count[0], status))
     chances = (flows + step) / rates

@@ -40,7 +40,7 @@ def _matrix_moves(matrix: Matrix) -> Moves:
 
 
 def felt_sources(traffic: Traffic, feeds: Feeds) -> list[int]:
-    return [stream for stream in traffic.sources if feeds.direct[stream].any()]
+    return [stream for stream in traffic.sources if feeds.outer[traffic.chains + stream].any()]
 
 
 class Cluster:
@@ -79,7 +79,7 @@ class Cluster:
         for member in range(len(members)):
             self._add_service(member)
         for member in range(len(members)):
-            self._add_scattered(member)
+            self._add_outer(member)
         self._source, self._target, self._value, self._pick = map(np.concatenate, zip(*self._moves, strict=True))
         del self._moves, self._index
 
@@ -97,16 +97,18 @@ class Cluster:
         reached[member] = np.where(self._index[tuple(reached)] < 0, before, reached[member])
         self._add(Paths(paths.source[origin], reached, paths.value[origin] * join.value[move], paths.pick[origin]))
 
-    def _route(self, paths: Paths, counter: int, rate: float, streams: Sequence[int], flows: Matrix) -> None:
-        """Events at this rate bring these flows, by stream and member."""
+    def _route(
+        self, paths: Paths, counter: int, rate: float, streams: Sequence[int], flows: Matrix, most: float
+    ) -> None:
+        """Events at this rate bring these flows, by stream and member, but at most `most` jobs each on average."""
         wanted = (flows * self._sizes[streams]).sum(axis=0) / rate
-        chances = wanted / max(1, wanted.sum())
+        chances = wanted / max(1, wanted.sum() / most)
         for member in np.flatnonzero(chances):
             self._admit(paths.times(chances[member]), member, counter)
             self._unfed[counter, member] -= chances[member] * rate
             for stream, flow in zip(streams, flows[:, member], strict=True):
                 self.views.setdefault((member, stream), []).append((flow, paths))
-        if chances.sum() < 1 - 1e-12:
+        if abs(chances.sum() - 1) > 1e-12:
             self._add(paths.times(1 - chances.sum()))
 
     def _add_sources(self) -> None:
@@ -116,7 +118,14 @@ class Cluster:
         hidden = off_diagonal(stream.d0)
         for source, (mark,), rate in zip(self.sources, stream.marks, stream.rates, strict=True):
             arrivals = self._here.then(-1, _matrix_moves(mark))
-            self._route(arrivals, self.traffic.counters[chains + source], rate, [chains + source], self.feeds.direct[source, None])
+            self._route(
+                arrivals,
+                self.traffic.counters[chains + source],
+                rate,
+                [chains + source],
+                self.feeds.outer[chains + source, None],
+                np.inf,
+            )
         self._add(self._here.then(-1, _matrix_moves(hidden)))
 
     def _add_service(self, member: int) -> None:
@@ -126,17 +135,17 @@ class Cluster:
             streams = np.flatnonzero(traffic.counters == counter).tolist()
             rate = traffic.flows[streams, self.members[member]].sum()
             done = self._here.then(member, own.done[counter], offset)
-            self._route(done, counter, rate, streams, self.feeds.passed[streams, member])
+            self._route(done, counter, rate, streams, self.feeds.passed[streams, member], 1)
 
-    def _add_scattered(self, member: int) -> None:
+    def _add_outer(self, member: int) -> None:
         own, chains, feeds = self.automata[member], self.traffic.chains, self.feeds
-        for chain in np.flatnonzero(feeds.scattered[:chains, member]):
+        for chain in np.flatnonzero(feeds.outer[:chains, member]):
             paths = self._here._replace(pick=self._offsets[-1] + self.closed * chains + chain)
-            self._add(paths.then(member, own.join[chain]).times(feeds.scattered[chain, member]))
-            self.views.setdefault((member, chain), []).append((feeds.scattered[chain, member], paths))
-        for stream, direct in enumerate(feeds.direct[:, member]):
-            flow = feeds.scattered[chains + stream, member] + direct * (stream not in self.sources)
-            self.views.setdefault((member, chains + stream), []).append((flow, self._here))
+            self._add(paths.then(member, own.join[chain]).times(feeds.outer[chain, member]))
+            self.views.setdefault((member, chain), []).append((feeds.outer[chain, member], paths))
+        for stream, flow in enumerate(feeds.outer[chains:, member]):
+            if stream not in self.sources:
+                self.views.setdefault((member, chains + stream), []).append((flow, self._here))
         for counter, rate in enumerate(self._unfed[chains:, member], chains):
             if rate > 1e-9 * self.traffic.by_counter(self.traffic.flows)[counter, self.members[member]]:
                 self._add(self._here.then(member, own.join[counter]).times(rate))

@@ -6,6 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
+from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Matrix, Vector
 from sojourn_bgchain import stations as single
 from sojourn_bgchain.feeds import feeds_of
@@ -34,17 +35,17 @@ def grouped(demands: Matrix, chains: Sequence[int], count: int) -> Groups:
 
 
 class Estimate:
-    """`measures` holds arrays by stream and station, with delays as times; `traffic` has the final throughputs."""
+    """`measures` holds arrays by stream and station; `traffic` has the final throughputs."""
 
     def __init__(self, traffic: Traffic, groups: int | None) -> None:
         self._demands = traffic.work[: traffic.chains, :, 0]
-        self.traffic, self.stays = first_guess(traffic)
+        self.traffic, self.stays, self._rough = first_guess(traffic)
         self._solved: dict[tuple[Groups, bool], Pairs] = {}
         self.groups, self.pools_open = self._choose(groups)
         self.passes = self._passes(self.groups)
-        self.measures = self._stations()
-        self.paces = self.measures.pace.sum(axis=1) / np.maximum((self.measures.pace > 0).sum(axis=1), 1)
-        self.paces[self.paces == 0] = 1
+        self._solve_stations()
+        if not self.groups and traffic.chains > 1:
+            self._unmerge()
         self.pairs: list[tuple[int, int]] = []
         self.missed: list[tuple[int, int]] = []
         self._correct_pairs()
@@ -101,6 +102,33 @@ class Estimate:
         total.stretch[total.stretch == 0] = 1
         return total
 
+    def _solve_stations(self) -> None:
+        self.measures = self._stations()
+        self.paces = ratio(self.measures.pace.sum(axis=1), (self.measures.pace > 0).sum(axis=1), 1)
+
+    def _unmerge(self) -> None:
+        """Shares the merged chain's work and delays among its parts, and solves again until their mix holds."""
+        chains = self.traffic.chains
+        for _ in range(single.MAX_SWEEPS):
+            flows, work = self.traffic.flows[:chains], self.traffic.work[:chains, :, 0]
+            self.measures.delay[:chains] *= ratio(self._rough * flows.sum(axis=0), (self._rough * flows).sum(axis=0), 1)
+            mix = self.traffic.populations / sum(self._cycles())
+            queueing = work[:, self.traffic.queues].sum(axis=1)
+            mix *= ratio(queueing.sum(), mix @ queueing, 1)
+            if abs(mix - 1).max() < 0.01:
+                self.paces[:chains] *= mix
+                return
+            self.traffic, self._solved = self.traffic.at_rates(mix), {}
+            self._solve_stations()
+        raise AccuracyError("the mix of the merged chains did not settle")
+
+    def _cycles(self) -> tuple[Vector, Vector]:
+        """By chain, its jobs that hold a server and those that do not, at the traffic's throughputs."""
+        traffic, measures = self.traffic, self.measures
+        units = np.where([station.makes_wait for station in traffic.stations], traffic.flows, traffic.work[..., 0])
+        parts = traffic.work[..., 0] * measures.stretch, units * measures.delay
+        return parts[0][: traffic.chains].sum(axis=1), parts[1][: traffic.chains].sum(axis=1)
+
     def _links(self) -> list[tuple[int, int]]:
         """The pairs of stations of which one takes a fair part of its jobs from the other, strongest first."""
         traffic, strengths = self.traffic, {}
@@ -119,7 +147,11 @@ class Estimate:
         tops = first_tops(traffic, self.stays) / 2
         layouts = [Layout(traffic, s, tops[:, s], COARSE, phased=own) for s, own in zip(pair, phased, strict=True)]
         shared = (traffic.flows[: traffic.chains, list(pair)] > 0).all(axis=1).sum()
-        return math.prod(layout.size for layout in layouts) / math.prod(s.order for s in traffic.sources.values()) / 2.0**shared
+        return (
+            math.prod(layout.size for layout in layouts)
+            / math.prod(s.order for s in traffic.sources.values())
+            / 2.0**shared
+        )
 
     def _correct_pairs(self) -> None:
         links, everyone = self._links(), (tuple(range(self.traffic.chains)),)
@@ -138,11 +170,15 @@ class Estimate:
                     self.measures.delay[:, pair] *= factors[0].T[form.traffic.streams]
                     self.paces *= factors[1][form.traffic.streams]
                     self.pairs.append(pair)
-                    from sojourn_bgchain.balance import STATS; STATS.append(f"{pair}{len(groups)}{'P' * pools_open}{'' if all(phased) else phased}")
+                    from sojourn_bgchain.balance import STATS
+
+                    STATS.append(f"{pair}{len(groups)}{'P' * pools_open}{'' if all(phased) else phased}")
                     break
             else:
                 self.missed.append(pair)
-                from sojourn_bgchain.balance import STATS; STATS.append(f"{pair}missed")
+                from sojourn_bgchain.balance import STATS
+
+                STATS.append(f"{pair}missed")
 
     def _correct_sharing(self) -> None:
         """Under sharing, variable service takes the edge off variable arrivals: by 2 / (1 + scv) in heavy load."""
@@ -154,22 +190,21 @@ class Estimate:
             if is_driven and abs(second - 2) > 0.01:
                 calm = self._calm(station)
                 delay[:, station] = calm * ratio(delay[:, station], calm) ** ((2 / second) ** PS_POWER)
-            delay[:, station] *= traffic.means[:, station]
 
     def _calm(self, station: int) -> Vector:
         """The delays at a station if all its open jobs came as a Poisson stream."""
         stations = self.form(self.passes[0], self.pools_open).stations
         traffic, outside = stations.traffic._replace(sources={}), stations.background.outside([station])
         layout = Layout(traffic, station, stations.chains[station].layout.tops, FINE, phased=False)
-        calm, _ = StationChain(layout, stations.background, self.stays, outside).solve(outside, stations.biases[station])
+        calm, _ = StationChain(layout, stations.background, self.stays, outside).solve(
+            outside, stations.biases[station]
+        )
         return calm.delay[traffic.streams] * (self.traffic.flows[:, station] > 0)
 
     def _fill_populations(self) -> None:
         """Each chain's throughput and delays share the gap to its population, the delays more as they weigh more."""
         traffic, chains, sizes = self.traffic, self.traffic.chains, np.array(self.traffic.populations)
-        serving = (traffic.work[..., 0] * self.measures.stretch)[:chains].sum(axis=1)
-        delayed = (traffic.flows * self.measures.delay)[:chains].sum(axis=1)
-        paces = self.paces[:chains]
+        (serving, delayed), paces = self._cycles(), self.paces[:chains]
         paces = paces * (sizes / (paces * (serving + delayed))) ** ((serving / (serving + delayed)) ** 2)
         for station in traffic.queues:
             busy = traffic.work[:, station, 0] * self.measures.stretch[:, station]

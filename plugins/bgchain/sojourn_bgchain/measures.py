@@ -50,7 +50,9 @@ def measure(cluster: Cluster, member: int, chances: Vector, table: Vector, bias:
     queued = jobs - own.busy(jobs)
     residue = ratio(traffic.work[:, station, 1].sum(), traffic.work[:, station, 0].sum()) / own.speeds[-1]
     waiting_work = (own.moments[:, 1] - means**2) @ np.maximum(own.present - holding, 0) / own.speeds[-1] ** 2
-    spread = ratio(found @ (own.ahead**2 + waiting_work + is_blocked * np.minimum(own.ahead, residue / 2) ** 2), ahead**2)
+    spread = ratio(
+        found @ (own.ahead**2 + waiting_work + is_blocked * np.minimum(own.ahead, residue / 2) ** 2), ahead**2
+    )
     scatter = np.array([ratio(states @ count**2 - (states @ count) ** 2, states @ count) for count in (jobs, queued)])
     stretch = ratio(held, served) if own.station.speeds is not None else np.ones(len(held))
     visits = flows > 0

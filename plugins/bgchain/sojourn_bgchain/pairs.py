@@ -16,8 +16,8 @@ from sojourn_bgchain.measures import Measures, measure, ratio
 from sojourn_bgchain.stations import Layout, StationChain, Stations
 
 COARSE = Resolution(growth=1.0, cells=3)
-TAIL = 0.06
-DROPPED = 3e-3
+TAIL = 0.03
+DROPPED = 1.5e-3
 MOST_DROPPED = 2e-2
 TOL = 1e-4
 MAX_CELLS = 4_000_000
@@ -92,8 +92,13 @@ def _given_phase(chain: StationChain, sources: Sequence[int], orders: Sequence[i
 def _kept(chains: Sequence[StationChain], parts: Sequence[Matrix], tie: Matrix, most: float) -> Matrix | None:
     """The mask of the pairs of states to keep: all but the lightest, and with each all those that it drains to."""
     first, second = (chain.automaton for chain in chains)
-    sizes = [abs(part) * (1 + own.present.sum(axis=0))[:, None] for part, own in zip(parts, (first, second), strict=True)]
-    points, count = (first.point[:, None] * second.lattice.size + second.point), first.lattice.size * second.lattice.size
+    sizes = [
+        abs(part) * (1 + own.present.sum(axis=0))[:, None] for part, own in zip(parts, (first, second), strict=True)
+    ]
+    points, count = (
+        (first.point[:, None] * second.lattice.size + second.point),
+        first.lattice.size * second.lattice.size,
+    )
     weights = np.bincount(points.reshape(-1), (sizes[0] @ sizes[1].T * tie).reshape(-1), count)
     states = np.bincount(points[tie > 0], minlength=count)
     ranks = (weights / np.maximum(states, 1) ** 0.5).reshape(*first.lattice.shape, *second.lattice.shape)

@@ -6,18 +6,18 @@ import numpy as np
 
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Matrix, Vector
+from sojourn.numerics.two_phases import two_phases
 from sojourn_bgchain.automata import Automaton, Pool, Resolution, Servers, open_nodes
 from sojourn_bgchain.background import NEVER, Background
 from sojourn_bgchain.balance import Elimination, iterate
 from sojourn_bgchain.cluster import Cluster, closed_points, felt_sources
 from sojourn_bgchain.feeds import feeds_of
-from sojourn_bgchain.laws import two_phases
 from sojourn_bgchain.measures import Measures, measure
 from sojourn_bgchain.traffic import Traffic
 
 FINE = Resolution(growth=0.7, cells=5)
 MAX_CREWS = 130
-MAX_STATES = 40_000
+MAX_STATES = 60_000
 DIRECT = 3e7
 TOL = 1e-5
 SETTLED = 3e-3

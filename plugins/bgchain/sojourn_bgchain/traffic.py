@@ -8,7 +8,7 @@ import numpy as np
 from sojourn.model import Law, Network, Station
 from sojourn.numerics.arith import Matrix, Vector
 from sojourn.numerics.streams import Stream
-from sojourn_bgchain.laws import two_phases
+from sojourn.numerics.two_phases import two_phases
 
 
 class Traffic(NamedTuple):
@@ -100,7 +100,11 @@ def traffic_of(model: Network, names: Sequence[str], origins: Sequence[str]) -> 
             sources[stream] = Stream.renewal(two_phases(moments_of(source)), source.variable().arith)
         elif source.order != 1:
             sources[stream] = source.stream()
-    sizes = {origin: size for chain, size in zip(model.routing.chains, model.chain_populations, strict=True) for origin in chain}
+    sizes = {
+        origin: size
+        for chain, size in zip(model.routing.chains, model.chain_populations, strict=True)
+        for origin in chain
+    }
     return Traffic(
         [model.queues[name] for name in names],
         [row for row, name in enumerate(names) if not model.never_waits(name)],
@@ -120,8 +124,10 @@ def _felt_moments(law: Any, makes_wait: bool) -> Vector:
     return moments if makes_wait else np.minimum(moments, 1e3 ** np.arange(3) * moments[0] ** np.arange(1, 4))
 
 
-def first_guess(traffic: Traffic) -> tuple[Traffic, Vector]:
-    """The traffic at the throughputs of Schweitzer's approximation, and a rough time per visit at each station."""
+def first_guess(traffic: Traffic) -> tuple[Traffic, Vector, Matrix]:
+    """The traffic at the throughputs of Schweitzer's approximation, a rough time per visit at each station, and
+    by chain and station a rough delay.
+    """
     chains, means, sizes = traffic.chains, traffic.means, np.array(traffic.populations)[:, None]
     speeds = np.array([speeds_of(station)[-1] for station in traffic.stations])
     is_queue = np.isin(np.arange(len(speeds)), traffic.queues)
@@ -138,4 +144,8 @@ def first_guess(traffic: Traffic) -> tuple[Traffic, Vector]:
     rates = sizes[:, 0] / held.sum(axis=1)
     traffic, residues[:chains] = traffic.at_rates(rates), residues[:chains] * rates[:, None]
     service = traffic.work[..., 0].sum(axis=0) / traffic.flows.sum(axis=0)
-    return traffic, service + ((jobs * own).sum(axis=0) + residues.sum(axis=0)) / spare
+    return (
+        traffic,
+        service + ((jobs * own).sum(axis=0) + residues.sum(axis=0)) / spare,
+        (ahead + beside / np.where(own > 0, own, 1)) / spare,
+    )

@@ -1,4 +1,4 @@
-"""Laws of at most two phases, which keep the chains small. Below an scv of 1/2 their rates have either sign."""
+"""Laws of at most two phases, for methods that need small chains. Below an scv of 1/2 rates have either sign."""
 
 import numpy as np
 
