@@ -151,3 +151,20 @@ def test_constant_services_give_atoms_and_corners():
     # Erlang's formula for M/D/1, at the corner after two services.
     below = 0.8 * (np.exp(0.4) - 0.2 * np.exp(0.2))
     assert result.of(job_class="a").waiting_time.sf(0.2) == pytest.approx(1 - below, rel=1e-6)
+
+
+@DISCIPLINES
+def test_light_regular_traffic_keeps_its_digits(discipline):
+    """Its tails fall so fast that the generating function could be read at |z| of 1e12."""
+    arrival = {"a": sj.Erlang(2, 1), "b": sj.Erlang(3, 1)}
+    result = solved(arrival, {"a": sj.Exponential(2e4), "b": sj.Exponential(1e4)}, discipline)
+    for jobs in (result.jobs, result.of(job_class="b").jobs):
+        assert jobs.sf([0, 1]).sum() == pytest.approx(jobs.mean(), rel=1e-9, abs=0)
+
+
+def test_a_long_erlang_law_needs_no_matrix():
+    waits = [
+        solved(poisson(a=0.3, b=0.4), {"a": law, "b": sj.Exponential(1)}, "priority").of(job_class="b").waiting_time
+        for law in (sj.Erlang(5000, 1), sj.Deterministic(1))
+    ]
+    assert waits[0].sf(7.5) == pytest.approx(waits[1].sf(7.5), rel=1e-3)

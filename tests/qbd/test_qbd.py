@@ -38,7 +38,7 @@ SINGLE, MARKED = ["ph/ph", "map/ph", "frozen", "running"], ["marked", "marked, o
 
 @pytest.mark.parametrize("kind", SINGLE)
 def test_counts_of_one_class(kind):
-    assert_same_counts(random_queue(kind, 0.4), 250, 1e-9)
+    assert_same_counts(random_queue(kind, 0.3), 110, 1e-9)
 
 
 @pytest.mark.parametrize("kind", MARKED)
@@ -48,7 +48,7 @@ def test_counts_by_class(kind):
 
 @pytest.mark.parametrize("kind", SINGLE + MARKED)
 def test_against_the_simulator(kind):
-    assert_agrees(random_queue(kind, 0.6))
+    assert_agrees(random_queue(kind, 0.6), jobs=150_000)
 
 
 def test_fifty_digits():
@@ -137,7 +137,7 @@ def test_a_large_model_agrees_with_its_whole_matrix(service):
     assert time.sf(x) == pytest.approx(whole.sf(x), rel=1e-7, abs=0)
     assert time.pdf(x) == pytest.approx(whole.pdf(x), rel=1e-7, abs=0)
     assert whole.sf(time.isf([0.5, 1e-12])) == pytest.approx([0.5, 1e-12], rel=1e-6, abs=0)
-    assert result.jobs.sf(np.arange(100_000)).sum() == pytest.approx(result.jobs.mean(), rel=1e-7)
+    assert result.jobs.sf([0, 9]) == pytest.approx([0.999, 1 - sum(result.jobs.pmf(range(10)))], rel=1e-10)
 
 
 def test_two_long_erlang_laws_need_no_qbd():

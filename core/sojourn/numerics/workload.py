@@ -5,12 +5,13 @@ exactly as often as a job of age x is served in that phase, so the same matrices
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from sojourn.errors import AccuracyError
+from sojourn.errors import AccuracyError, NoMethodError
 from sojourn.numerics.arith import Arith, Matrix, Number, SingularError, Vector, arithmetic
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.linalg import is_markovian, kron, occupancy, off_diagonal, stationary, with_diagonal
@@ -68,7 +69,7 @@ def spare_capacity(load: Callable[[Arith], Number], phases: int, arith: Arith, t
     spare, noise = 1 - load(arith), 4 * (3 + phases**0.5) * arith.eps
     if noise > tol / 16 * spare and arith.native and phases <= _MAX_SOFTWARE_PHASES:
         fine = arithmetic("real:20")
-        with fine.active():
+        with fine.active(), suppress(NoMethodError):  # scipy's laws exist only in double
             spare, noise = float(1 - load(fine)), noise * fine.eps / arith.eps
     if not spare > noise:
         raise AccuracyError("the load is too near 1 for this precision")

@@ -1,7 +1,7 @@
 """One server with priorities, preemptive or not: MMAP[K]/PH[K]/1, and M/G/1 with any laws."""
 
 from sojourn.hooks import Options, Verdict, hookimpl, screen, too_large
-from sojourn.model import Empirical, Feature, Model, Queue
+from sojourn.model import Empirical, Erlang, Feature, Lognormal, Model, Queue, Scipy, Weibull
 from sojourn.model.laws import Law
 from sojourn.numerics.arith import Arith
 from sojourn.result import Solution
@@ -31,7 +31,9 @@ _NO_PRIORITIES = Verdict.refuse("priority", "needs several classes under discipl
 
 
 def _transform_seconds(law: Law) -> float:
-    return 1e-4 + (1e-4 * len(law.samples) if isinstance(law, Empirical) else 2e-9 * law.order**3)
+    if isinstance(law, Empirical):
+        return min(1e-4 * len(law.samples), 0.2)
+    return 1e-4 if isinstance(law, Erlang) else 1e-4 + 1e-10 * law.order**3
 
 
 @hookimpl
@@ -56,8 +58,13 @@ def applicable(model: Model, options: Options) -> Verdict:
 
 
 @hookimpl
-def arith_supported(arith: Arith, model: Queue) -> bool:
-    return not arith.rational or Feature.NON_POISSON not in model.features
+def arith_supported(arith: Arith, model: Queue) -> bool | str:
+    if arith.rational and Feature.NON_POISSON in model.features:
+        return "the moments are rational only for Poisson arrivals"
+    for law in model.services:
+        if isinstance(law, Scipy) or (arith.rational and isinstance(law, Lognormal | Weibull)):
+            return arith.native or f"a {law.kind} law has no moments in it"
+    return True
 
 
 @hookimpl

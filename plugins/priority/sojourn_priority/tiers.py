@@ -12,9 +12,11 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from sojourn.hooks import Options
-from sojourn.model import Feature, Queue
+from sojourn.model import Erlang, Feature, Queue
+from sojourn.model.laws import Law
 from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.distributions import Time
+from sojourn.numerics.general import GammaTime
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.linalg import with_diagonal
 from sojourn.numerics.workload import spare_capacity
@@ -24,6 +26,7 @@ Part: TypeAlias = Literal["waiting", "sojourn", "queued"]
 """A part of a stay: before the first service, all of it, or all but the job's own service."""
 
 _GRID = 32
+_FEW_STAGES = 8  # a longer Erlang law is quicker as a gamma law, and too flat at 0 to shape a corner
 
 
 class Values(NamedTuple):
@@ -57,7 +60,12 @@ class Tiers(ABC):
 
     @lazy
     def services(self) -> list[Time]:
-        return [law.variable(self.arith) for law in self.laws]
+        def variable(law: Law) -> Time:
+            if isinstance(law, Erlang) and law.phases > _FEW_STAGES:
+                return GammaTime(self.arith.number(law.phases), self.arith.number(law.mean) / law.phases, self.arith)
+            return law.variable(self.arith)
+
+        return list(map(variable, self.laws))
 
     @lazy
     def marks(self) -> list[Matrix]:
