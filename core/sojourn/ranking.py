@@ -1,16 +1,18 @@
 """Asks every plugin about a model, and ranks the answers."""
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 from sojourn import registry
 from sojourn.errors import unknown
 from sojourn.hooks import Options, Verdict
 from sojourn.model import Model
-from sojourn.model.phase_fit import Fitted, fitted_forms
+from sojourn.model.phase_fit import GOOD_ERROR, Fits, Fitted, fitted_forms
 from sojourn.registry import Plugin
 
 _FIT_SECONDS = 0.5  # a coarser fit is used where a finer one would take longer than this
+_POOR_ERROR, _POOR_FIT_SECONDS = 0.03, 4.0  # but a poor fit is worth a longer wait to avoid
 _MAX_SOFTWARE_COST = 2.0  # software numbers are about 2,000 times slower than doubles, so this is an hour
 
 
@@ -65,21 +67,34 @@ def _on_fit(fit: Fitted, options: Options) -> dict[str, Candidate]:
     return found
 
 
-def _fitted(model: Model, options: Options) -> dict[str, Candidate]:
-    """For each method, the finest fit that it takes in good time, with the fewest laws replaced."""
-    found: dict[str, Candidate] = {}
-    for fits in fitted_forms(model):
-        best: dict[str, Candidate] = {}
-        for fit in fits:
-            for method, candidate in _on_fit(fit, options).items():
-                if method not in best or _slow(best[method]) > _slow(candidate):
-                    best[method] = candidate
-        found = best | found
+def _best_fits(fits: Fits, options: Options) -> dict[str, Candidate]:
+    """For each method, the coarsest fit that is good enough, or else the finest that it takes in good time."""
+    ask = cache(lambda index: _on_fit(fits[index], options))
+    found = {}
+    for method in ask(0):
+        index = fits.first_try
+        while index and _cost(ask(index), method) > _FIT_SECONDS:
+            index -= 1
+        best = index
+        while index + 1 < len(fits) and fits[best].error > GOOD_ERROR:
+            index += 1
+            if _cost(ask(index), method) > (_POOR_FIT_SECONDS if fits[best].error > _POOR_ERROR else _FIT_SECONDS):
+                break
+            best = index if fits[index].error < 0.8 * fits[best].error else best
+        found[method] = ask(best)[method]
     return found
 
 
-def _slow(candidate: Candidate) -> float:
-    return max(candidate.verdict.cost, _FIT_SECONDS)
+def _cost(found: dict[str, Candidate], method: str) -> float:
+    return found[method].verdict.cost if method in found else math.inf
+
+
+def _fitted(model: Model, options: Options) -> dict[str, Candidate]:
+    """For each method, its best fit with the fewest laws replaced."""
+    found: dict[str, Candidate] = {}
+    for fits in fitted_forms(model):
+        found = _best_fits(fits, options) | found
+    return found
 
 
 def ranked(model: Model, options: Options) -> list[Candidate]:

@@ -149,6 +149,10 @@ def _attempt(candidate: Candidate, asked: Options, arith: Arith) -> Attempt:
         if candidate.solves_form_exactly and not solution.error <= options.tol:
             advice = f"loosen tol or try arith='real:{arith.digits + 14}'"
             raise AccuracyError(f"the error may be {solution.error:.1e}, above tol = {options.tol:g}; {advice}")
+        if candidate.fit:
+            from sojourn.result.true_service import with_true_service
+
+            return with_true_service(solution, candidate.fit.original, model)
         return solution
 
     def finer() -> Attempt | None:
