@@ -134,11 +134,16 @@ class _Search:
             stride *= 2
         return found
 
-    def has_settled(self, before: int, after: int) -> bool:
-        """Whether going on would change nothing. A quantile can stand still for a while, so the mean must too."""
+    def has_settled(self, before: int, after: int, opposed: list[bool]) -> bool:
+        """Whether going on would change nothing. A quantile can stand still for a while, so the queue must too."""
 
         def state(position: int) -> list[float]:
-            return [*self.at(position).measured, self.results[position].sojourn_time.mean()]
+            result = self.results[position]
+            queue = result.throughput if "capacity" in self.keys else result.sojourn_time.mean()
+            return [
+                queue,
+                *(value for value, skip in zip(self.at(position).measured, opposed, strict=True) if not skip),
+            ]
 
         if self.at(before).problem or self.at(after).problem:
             return False
@@ -179,7 +184,7 @@ class _Search:
         path = self.walk(stable, axis.low if is_passing else axis.high)
         before = after = stable
         for before, after in pairwise(path):
-            if passes(after) != is_passing or self.has_settled(before, after):
+            if passes(after) != is_passing or self.has_settled(before, after, opposed):
                 break
         if passes(after) and is_passing:
             low, high = after - 1, after

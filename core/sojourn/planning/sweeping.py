@@ -10,7 +10,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from itertools import islice, product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+from attrs import frozen
 
 from sojourn import registry
 from sojourn.errors import AccuracyError, ApproximationWarning, ModelError, NoMethodError, SojournError, UnstableError
@@ -28,6 +30,7 @@ DEFAULT_METRICS = (
     "utilization", "throughput", "loss_probability", "abandon_probability",
 )  # fmt: skip
 _STATUS = {ModelError: "invalid", UnstableError: "unstable", NoMethodError: "no method", AccuracyError: "inaccurate"}
+_MOST_DASK_TASKS = 1000
 _WORTH_SPREADING = 2.0  # seconds of work left; starting the workers takes about one
 
 Row = dict[str, Any]
@@ -41,7 +44,8 @@ class SweepInterrupted(KeyboardInterrupt):
         self.frame = frame
 
 
-class _Task(NamedTuple):
+@frozen
+class _Task:
     """Everything that a worker needs, the plugins registered by hand included."""
 
     model: Model
@@ -71,6 +75,9 @@ class _Task(NamedTuple):
                 except SojournError as error:
                     notes.append(f"{measure.text}: {str(error).splitlines()[0]}")
         return index, row | {"note": "; ".join(notes)}
+
+    def each(self, points: list[Any]) -> list[tuple[int, Row]]:
+        return [self(*point) for point in points]
 
     def check_some_point(self, grid: list[list[Any]]) -> None:
         """A grid without one well-formed model is bad input, and must not replace a file."""
@@ -113,16 +120,24 @@ def _cell(value: Any) -> Any:
         return str(value)  # a discipline or a law
 
 
-def _spread(task: _Task, points: Iterator[Any], workers: int | None, dask: Any) -> Iterator[tuple[int, Row]]:
+def _on_every_core(task: _Task, points: Iterator[Any], workers: int | None) -> Iterator[tuple[int, Row]]:
     import joblib
 
-    with ExitStack() as stack:
-        if dask is not None:
-            stack.enter_context(joblib.parallel_config(backend="dask", client=_client(dask, stack)))
-        stack.enter_context(warnings.catch_warnings())
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*tasks.*(cancelled|not used)")  # joblib's remark on an interruption
         parallel = joblib.Parallel(workers or -1, return_as="generator_unordered")
-        yield from stack.enter_context(closing(parallel(joblib.delayed(task)(*point) for point in points)))
+        yield from parallel(joblib.delayed(task)(*point) for point in points)
+
+
+def _on_cluster(task: _Task, points: list[Any], dask: Any) -> Iterator[tuple[int, Row]]:
+    with ExitStack() as stack:
+        client, size = _client(dask, stack), -(-len(points) // _MOST_DASK_TASKS)
+        from distributed import as_completed
+
+        futures = [client.submit(task.each, points[k : k + size], pure=False) for k in range(0, len(points), size)]
+        stack.callback(client.cancel, futures)
+        for _, rows in as_completed(futures, with_results=True):
+            yield from rows
 
 
 def _client(dask: Any, stack: ExitStack) -> Any:
@@ -142,7 +157,10 @@ def _client(dask: Any, stack: ExitStack) -> Any:
 def _rows(task: _Task, grid: list[list[Any]], workers: int | None, dask: Any) -> Iterator[tuple[int, Row]]:
     """In this process while the sweep looks short, and then on every core."""
     points, total = enumerate(product(*grid)), math.prod(map(len, grid))
-    if dask is None and workers in (None, 1):
+    if dask is not None:
+        yield from _on_cluster(task, list(points), dask)
+        return
+    if workers in (None, 1):
         for point in islice(points, 1):  # the first pays for imports, so it says little about the rest
             yield task(*point)
         started, done = time.perf_counter(), 0
@@ -152,7 +170,7 @@ def _rows(task: _Task, grid: list[list[Any]], workers: int | None, dask: Any) ->
                 break
         if done == total - 1:
             return
-    yield from _spread(task, points, workers, dask)
+    yield from _on_every_core(task, points, workers)
 
 
 def _as_text(cell: Any) -> Any:

@@ -13,8 +13,8 @@ from sojourn.model.foreign.line import erlang, two_state
 from sojourn.model.foreign.sketch import IMMEDIATE, Node, Sketch, chance, reading, unsupported
 
 _ROLES = {
-    "RandomSource": "source", "JobSink": "sink", "Server": "station", "PSServer": "station", "PreemptiveServer": "station",
-    "Delay": "station", "Fork": "fork", "Join": "join",
+    "RandomSource": "source", "JobSink": "sink", "Server": "station", "PSServer": "station",
+    "PreemptiveServer": "station", "Delay": "station", "Fork": "fork", "Join": "join",
 }  # fmt: skip
 _NEUTRAL_SECTIONS = {"Queue", "Router", "ServiceTunnel", "LogTunnel", "ClassSwitch"}
 _ORDERS = {"TailStrategy": "fcfs", "TailStrategyPriority": "priority", "FCFSPRStrategyPriority": "preemptive"}

@@ -44,8 +44,9 @@ _CLASS_KEYS = {
     "impatienceType",
 }
 _NODE_KEYS = {
-    "name", "type", "service", "scheduling", "servers", "buffer", "classCap", "dropRule", "loadDependence", "schedParams",
-    "classSwitchMatrix", "forkNode", "patience", "retrial", "orbitImpatience", "fileName", "initialState", "stateSpace", "statePrior",
+    "name", "type", "service", "scheduling", "servers", "buffer", "classCap", "dropRule", "loadDependence",
+    "schedParams", "classSwitchMatrix", "forkNode", "patience", "retrial", "orbitImpatience", "fileName",
+    "initialState", "stateSpace", "statePrior",
 }  # fmt: skip
 
 

@@ -65,7 +65,7 @@ class Sketch:
 
 
 class _Translation:
-    """Follows the jobs from their entries. Nodes that take no time vanish, unless a choice is needed where they stand."""
+    """Follows the jobs from their entries. Nodes that take no time vanish, unless a choice has to be made there."""
 
     def __init__(self, sketch: Sketch) -> None:
         self.sketch = sketch

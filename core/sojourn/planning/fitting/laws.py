@@ -100,12 +100,12 @@ def fit_service(samples: Any) -> Law:
 
 
 def _thinned(ordered: Vector) -> Vector:
-    """The means of equal slices of the law: as few as keep its second moment to 0.1%."""
+    """The means of equal slices of the law: as few as keep its second moment to 0.5%."""
     totals, slices = np.concatenate([[0], np.cumsum(ordered)]), _KEPT_SAMPLES
     while slices < len(ordered):
         edges = np.interp(np.linspace(0, len(ordered), slices + 1), np.arange(len(totals)), totals)
         means = np.maximum(np.diff(edges), 0) * (slices / len(ordered))
-        if (means**2).mean() >= 0.999 * (ordered**2).mean():
+        if (means**2).mean() >= 0.995 * (ordered**2).mean():
             return means
         slices *= 2
     return ordered
