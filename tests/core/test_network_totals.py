@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from network_builder import exp, path, route
 
 import sojourn as sj
+from network_builder import exp, path, route
 from sojourn.numerics.arith import DOUBLE
 from sojourn.numerics.shapes import count_like, time_like
 from sojourn.result import read
