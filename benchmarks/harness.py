@@ -32,7 +32,7 @@ class Timing(NamedTuple):
 
 
 def timed(job: Job, budget: float) -> Timing:
-    """The least CPU time of as many runs as fit in `budget` seconds; at least two, unless one takes over ten budgets."""
+    """The least CPU time of as many runs as fit in `budget` seconds; at least two, unless one takes ten budgets."""
     runs: list[float] = []
     with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")

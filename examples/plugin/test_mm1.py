@@ -1,0 +1,6 @@
+from sojourn.testing import conformance
+
+
+@conformance("mm1")
+def test_conformance(case):
+    case.run()
