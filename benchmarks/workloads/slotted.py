@@ -26,13 +26,11 @@ def workload(size: str, seed: int, order: int, load: float, memory: float) -> Wo
     def theirs() -> np.ndarray:
         return np.ravel(q_dt_map_map_1(*arrival, *service, max_num_comp=5000))[levels[: 10 * order]]
 
-    name = f"DMAP({order})/DMAP({order})/1, load {load}, phases kept with probability {memory}, the law of the jobs"
+    name = f"DMAP({order})/DMAP({order})/1, load {load}, the law of the jobs"
     return Workload("slotted", size, name, ours, {"Q-MAM q_dt_map_map_1": theirs})
 
 
 WORKLOADS = [
     workload("small", 1, 2, 0.7, 0.5),
     workload("large", 2, 20, 0.99, 0.5),
-    workload("large", 2, 20, 0.99, 0),
-    workload("large", 2, 20, 0.99, 0.95),
 ]

@@ -161,3 +161,20 @@ def test_a_huge_model_is_refused_with_its_size():
     model = sj.Queue(sj.Erlang(phases=2000, mean=2), sj.Erlang(phases=2000, mean=1))
     with pytest.raises(sj.NoMethodError, match="4,000,000 phases"):
         solve(model)
+
+
+@pytest.mark.parametrize(("up", "down", "idle"), [(3, 1, "frozen"), (1, 3, "running"), (2, 3, "frozen")])
+def test_the_simulator_agrees(up, down, idle):
+    model = random_queue(7, up, down, 0.5, idle=idle)
+    result, seen = solve(model), sj.solve(model, method="simulate")
+    for name in ("jobs", "queued", "waiting_time", "sojourn_time"):
+        assert getattr(result, name).mean() == pytest.approx(getattr(seen, name).mean(), rel=3 * seen.error)
+    assert result.wait_probability == pytest.approx(seen.wait_probability, abs=0.01)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+@pytest.mark.parametrize(("up", "down"), [(2, 2), (110, 1), (1, 20)])
+def test_the_time_unit_changes_nothing(up, down, unit):
+    model = random_queue(8, up, down, 0.8)
+    scaled = solve(sj.Queue(model.arrival.scaled(unit), model.service.scaled(unit)))
+    assert scaled.waiting_time.isf(1e-9) == pytest.approx(solve(model).waiting_time.isf(1e-9) * unit, rel=1e-7)

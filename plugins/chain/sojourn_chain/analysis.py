@@ -40,8 +40,8 @@ def _settled(model: Chain, options: Options) -> Solution:
 
 
 def _growing(model: Chain, options: Options) -> Solution:
-    jobs = GrowingCount(model, options.arith)
+    jobs = GrowingCount(model, options.arith, options.tol / 10**4)
     jobs.moment(3)
     details = _details(model, options, jobs.vector)
     details |= {"levels": jobs.levels.vectors, "truncation": jobs.top, "dropped_mass": jobs.dropped(0)}
-    return Solution({"jobs": jobs}, jobs.levels.error + 4 * options.arith.eps, details)
+    return Solution({"jobs": jobs}, jobs.levels.error + 4 * jobs.slack, details)

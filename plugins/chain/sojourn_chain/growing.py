@@ -19,8 +19,10 @@ _UNDERFLOW = 1e-305
 
 
 class GrowingCount(Count):
-    def __init__(self, model: Chain, arith: Arith) -> None:
-        self.model, self.arith = model, arith
+    """`slack` is the share of any value that the cut may drop."""
+
+    def __init__(self, model: Chain, arith: Arith, slack: float) -> None:
+        self.model, self.arith, self.slack = model, arith, slack
         top = len(model.levels) + 8 * max(*model.longest_jumps, 4)
         while not model.drift_at(top // 2 + len(model.levels) // 2, arith) < 0:
             top = self._allowed(2 * top)
@@ -48,7 +50,7 @@ class GrowingCount(Count):
 
     def _enough(self, read: Callable[[Table], Any], size: Callable[[Any], Number], order: int = 0) -> Any:
         """`read` of the first cut that drops nothing beside the `size` of what is read."""
-        while self.dropped(order) > max(self.arith.eps * size(found := read(self._table)), _UNDERFLOW):
+        while self.dropped(order) > max(self.slack * size(found := read(self._table)), _UNDERFLOW * self.arith.native):
             self._cut(self._allowed(2 * self.top))
         return found
 
@@ -59,6 +61,8 @@ class GrowingCount(Count):
         return self._enough(Table.variance, abs, 2)
 
     def sf(self, x: Vector) -> Vector:
+        if not self.arith.native:
+            self._allowed(int(x.max()))  # these numbers never underflow, so the cut has to pass every point
         return self._enough(lambda table: table.sf(x), np.min)
 
     def cdf(self, x: Vector) -> Vector:

@@ -84,7 +84,7 @@ def _on_network(network: Network) -> Verdict:
         "slotted",
         "each station alone, fed by a compressed departure process",
         exact=False,
-        error=layout.expected_error(network),
+        error=layout.EXPECTED_ERROR,
         cost=0.03 * len(network.queues),
     )
 

@@ -65,17 +65,28 @@ class Flow(NamedTuple):
         moves[largest] += moves[largest + 1 :].sum(axis=0)
         return Flow(moves[: largest + 1], phase)
 
+    def _silences(self, longest: int) -> Vector:
+        """By phase, the slots that surely pass without a job, counted up to `longest`."""
+        silent, slots = ~self.moves[1:].any(axis=(0, 2)), np.zeros(len(self.phase), dtype=int)
+        for _ in range(longest):
+            slots += silent
+            silent = silent & ~(self.moves[0][:, ~silent] > 0).any(axis=1)
+        return slots
+
     def compressed(self, order: int) -> "Flow":
-        """Phases are lumped where they promise about as many jobs over every horizon. The rate stays exact."""
+        """Phases are lumped where they promise about as many jobs over every horizon. The rate stays exact.
+
+        So does a least gap between jobs, as far as the order allows: a queue behind it may never have to wait.
+        """
         if len(self.phase) <= order and self.phase.all():
             return self
         step, surplus, outlooks = self.moves.sum(axis=0), self.counts() - self.rate, []
         for doubling in range(_HORIZONS):
             outlooks.append(surplus / 2 ** (doubling / 2))
             surplus, step = surplus + step @ surplus, step @ step
-        members = np.zeros((len(self.phase), 0))
-        for cluster in _clusters(np.array(outlooks).T, self.phase, order):
-            members = np.column_stack([members, np.isin(np.arange(len(self.phase)), cluster)])
+        members = np.zeros((len(self.phase), order))
+        for index, cluster in enumerate(_clusters(np.array(outlooks).T, self.phase, self._silences(order // 3), order)):
+            members[cluster, index] = 1
         return _from_joint((members.T * self.phase) @ self.moves @ members)
 
 
@@ -87,8 +98,8 @@ def _from_joint(joint: Matrix) -> Flow:
     return Flow(joint / phase[:, None], phase / phase.sum())
 
 
-def _clusters(points: Matrix, weights: Vector, count: int) -> list[Vector]:
-    """At most `count` sets of indices. The set with the most spread is cut across its longest axis, again and again."""
+def _clusters(points: Matrix, weights: Vector, labels: Vector, count: int) -> list[Vector]:
+    """At most `count` sets of indices with one label each. The one with most spread is cut across its longest axis."""
 
     def entry(members: Vector) -> tuple[float, int, Vector, Vector]:
         shares = weights[members]
@@ -98,7 +109,7 @@ def _clusters(points: Matrix, weights: Vector, count: int) -> list[Vector]:
         can_cut = spreads[-1] > 1e-20 and side.any() and not side.all()
         return -spreads[-1] * can_cut, int(members[0]), members, side
 
-    heap = [entry(np.flatnonzero(weights > 0))]
+    heap = sorted(entry(np.flatnonzero((weights > 0) & (labels == label))) for label in set(labels[weights > 0]))
     while len(heap) < count and heap[0][0] < 0:
         *_, members, side = heapq.heappop(heap)
         heapq.heappush(heap, entry(members[side]))

@@ -7,6 +7,8 @@ from sojourn.model.values import Written, exact
 
 MAX_PHASES = 250
 MAX_BATCH = 16
+EXPECTED_ERROR = 0.05
+"""The typical relative error of a station's mean jobs, from simulations of random networks."""
 
 
 def job_class(network: Network) -> str:
@@ -63,8 +65,3 @@ def oversize(network: Network) -> str:
                 f"{source.order:,} and {source.max_batch:,}; use longer slots, or simulate it"
             )
     return ""
-
-
-def expected_error(network: Network) -> float:
-    """The typical relative error of a station's mean jobs. Flows that part and meet again are not independent."""
-    return 0.03 if all(len(senders) <= bool(index) for index, senders in enumerate(sources(network).values())) else 0.06

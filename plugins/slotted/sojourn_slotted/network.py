@@ -37,7 +37,7 @@ def decompose(model: Network, options: Options) -> Solution:
         queues, loops = {name: flows.queue(name, _FLOW_ORDER) for name in flows.senders}, flows.loops
     results = {name: _solved(name, queue, arith, tol) for name, queue in queues.items()}
     metrics = NetworkMetrics(model, arith, lambda name, _: _readings(results[name], loops[name], arith))
-    error = sum(result.error for result in results.values()) if known else layout.expected_error(model)
+    error = sum(result.error for result in results.values()) if known else layout.EXPECTED_ERROR
     return Solution(
         metrics, error, {"arrivals": {name: queue.arrival for name, queue in queues.items()}, "sweeps": sweeps}
     )
