@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sojourn.errors import ModelError, brief
+from sojourn.model import values
 from sojourn.model.base import Model
 from sojourn.model.source import Source
 from sojourn.model.struct import Struct, build, plain
@@ -26,7 +27,7 @@ def from_dict(data: Mapping[str, Any]) -> Any:
 
         return from_line(data)
     if isinstance(data, Mapping) and "version" in data:
-        if data["version"] != FORMAT_VERSION or isinstance(data["version"], bool):
+        if values.inside("version", values.number, data["version"]) != FORMAT_VERSION:
             newest = f"this release reads format {FORMAT_VERSION}; a later format needs a later release"
             raise ModelError(f"is {brief(data['version'])}, but {newest}", "version")
         data = {key: value for key, value in data.items() if key != "version"}

@@ -59,6 +59,8 @@ def _decimal_mark(text: Any, separator: str) -> str:
         could_be_thousands = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+")
         if (text.str.fullmatch(rf"[-+]?[\d{other}]*[{mark}]\d*(?:[eE][-+]?\d+)?") & ~could_be_thousands).any():
             return mark
+        if text.str.fullmatch(rf"[-+]?\d{{1,3}}(?:[{other}]\d{{3}}){{2,}}").any():
+            return mark
     has_comma, has_point = text.str.contains(",", regex=False), text.str.contains(".", regex=False)
     if has_comma.any() or (separator == ";" and not has_point.all()):
         require(

@@ -97,7 +97,7 @@ def _header(rows: list[tuple[int, list[str]]], width: int) -> tuple[int, list[st
         return rows[first - 1][0] if first else 0, None
     units = [""] * width
     end = above[-1][0]
-    if len(above) > 1 and any(unit_named(cell.strip("()[] ")) for cell in above[-1][1]):
+    if len(above) > 1 and any(unit_named(cell.strip("()[] ")) or cell == "-" for cell in above[-1][1]):
         units = above.pop()[1]
     names = max(reversed(above), key=lambda entry: sum(map(bool, entry[1])))
     if names is not above[-1]:
