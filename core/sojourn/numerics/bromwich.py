@@ -70,6 +70,13 @@ class Estimate(NamedTuple):
     errors: Vector
 
 
+class _Line(NamedTuple):
+    """Each `move` shifts the line right, or if negative left, by a distance that doubles. `stretch` is the period's."""
+
+    move: int = 0
+    stretch: int = 1
+
+
 class _Band:
     """The series on one line. `damping` is how far the line lies to the right of the function's own decay."""
 
@@ -159,7 +166,7 @@ class Inverse:
         self._stretch = 4 * math.ceil(self._depth / max(working - wanted - 10, 2) / 4)
         self._terms_at_top = 3.2 * self._stretch * math.sqrt(working * max(wanted + 4, working - 18)) / 4
         self._max_terms = max_terms if arith.native else min(max_terms, max(_MAX_SOFTWARE_TERMS, 400 * arith.digits))
-        self._bands: dict[tuple[int, int], _Band] = {}
+        self._bands: dict[tuple[int, _Line], _Band] = {}
 
     def __call__(self, x: Vector, known: Vector | None = None, floor: Number = 0) -> Estimate:
         """f(x) + `known`, refined until it meets the aim, or the absolute error `floor`, or can get no better."""
@@ -169,27 +176,26 @@ class Inverse:
         heights = np.ceil(np.log2(sizes) / math.log2(self.span)).astype(int)
         for height in set(heights.tolist()):
             inside = heights == height
-            values[inside], errors[inside] = self._in_band(height, 0, x[inside], values[inside], floor)
+            values[inside], errors[inside] = self._in_band(height, _Line(), x[inside], values[inside], floor)
         return Estimate(values, errors)
 
-    def _band(self, height: int, move: int, nearest: float) -> _Band:
-        """The line is moved right, or for a negative `move` left, by a distance that doubles with each move."""
-        band = self._bands.get((height, move))
+    def _band(self, height: int, line: _Line, nearest: float) -> _Band:
+        band, move = self._bands.get((height, line)), line.move
         if band is None:
             top = self.arith.number(self.span) ** height
-            period = self._stretch * top
+            period = self._stretch * line.stretch * top
             damping = self.arith.number(self._depth) / period
             decay = min(self.decay + damping * 2**-move, self.reach) if move < 0 else self.decay
             band = _Band(self, period, damping * 2 ** max(move, 0), decay)
-            terms = self._terms_at_top * min(float(top) / max(nearest, 1e-290), self.span)
+            terms = self._terms_at_top * line.stretch * min(float(top) / max(nearest, 1e-290), self.span)
             if top <= self.lattice and band.complete > 2 * self._max_terms:
                 raise AccuracyError(f"the probabilities are periodic, and too many to compute as far as {nearest:.0f}")
             band.extend(int(band.complete) if top <= self.lattice else 32 * math.ceil(terms / 32))
-            self._bands[height, move] = band
+            self._bands[height, line] = band
         return band
 
-    def _in_band(self, height: int, move: int, x: Vector, known: Vector, floor: Number) -> Estimate:
-        band = self._band(height, move, float(x.min()))
+    def _in_band(self, height: int, line: _Line, x: Vector, known: Vector, floor: Number) -> Estimate:
+        band = self._band(height, line, float(x.min()))
         while True:
             values, cut, noise, wrapped = band.read(x)
             values = values + known
@@ -199,11 +205,14 @@ class Inverse:
                 break
             band.extend(2 * band.terms)
         errors = cut + noise + wrapped
-        retries = []
-        if 0 <= move < _MOVES_RIGHT:
-            retries.append((move + 1, (wrapped > aim) & (wrapped > noise)))
+        retries, move = [], line.move
+        drowned = (errors > np.maximum(aim, floor)) & (cut <= 8 * noise + wrapped)
+        if 0 <= move < _MOVES_RIGHT and line.stretch == 1:
+            retries.append((_Line(move + 1), (wrapped > aim) & (wrapped > noise)))
         if -_MOVES_LEFT < move <= 0 and band.decay < self.reach and -band.abscissa * x.max() < 300:
-            retries.append((move - 1, (errors > np.maximum(aim, floor)) & (cut <= 8 * noise + wrapped)))
+            retries.append((_Line(move - 1, line.stretch), drowned))
+        elif line == _Line() and self.arith.native and 8 * band.terms <= self._max_terms:
+            retries.append((_Line(0, 4), drowned & (errors < 300 * aim)))  # less damping gains two digits
         for moved, poor in retries:
             if poor.any():
                 with np.errstate(all="ignore"):  # a line too far out overflows, and is then simply no better

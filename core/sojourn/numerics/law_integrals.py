@@ -9,7 +9,7 @@ import numpy as np
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.distributions import Time
 from sojourn.numerics.linalg import is_markovian, norm
-from sojourn.numerics.quadrature import Rule, digits_of, quadrature
+from sojourn.numerics.quadrature import UNDERFLOW, Rule, digits_of, quadrature
 
 _ENTRIES = 2**20
 
@@ -43,7 +43,7 @@ def mixed_poisson(rule: Rule, rate: Number, count: int, arith: Arith) -> Vector:
 
 def poisson_weights(law: Time, rate: Number, count: int) -> Vector:
     """The probabilities of 0 to `count` - 1 Poisson events during a time of this law, each with its digits."""
-    return mixed_poisson(quadrature(law, float(rate), steps=count, depth=690), rate, count, law.arith)
+    return mixed_poisson(quadrature(law, float(rate), steps=count, depth=UNDERFLOW), rate, count, law.arith)
 
 
 class Chain(NamedTuple):

@@ -17,6 +17,8 @@ from sojourn.numerics.general import GammaTime, LognormalTime, ParetoTime, Unifo
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 
 MAX_NODES = 2_000_000
+UNDERFLOW = 690
+"""exp(-UNDERFLOW) is about the smallest double."""
 
 
 class Rule(NamedTuple):
@@ -174,6 +176,8 @@ def light_tail_rate(law: Time) -> float:
         )
     if law.upper < math.inf:
         return 300 / float(law.upper)
+    if isinstance(law, LognormalTime) and law.sigma < 0.25:  # it turns heavy only where its density has underflowed
+        return 300 * math.exp(-float(law.mu + math.sqrt(2 * UNDERFLOW) * law.sigma))
     if isinstance(law, ParetoTime | LognormalTime):
         return 0.0
     from sojourn.numerics.panels import far_hazard

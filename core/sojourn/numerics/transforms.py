@@ -13,7 +13,7 @@ from sojourn.numerics.distributions import Atoms, Time
 from sojourn.numerics.general import GammaTime, LognormalTime, ParetoTime, UniformTime, WeibullTime
 from sojourn.numerics.linalg import taylor_terms
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
-from sojourn.numerics.quadrature import Profile, Rule, digits_of, profile, trapezoid
+from sojourn.numerics.quadrature import UNDERFLOW, Profile, Rule, digits_of, profile, trapezoid
 
 _ENTRIES = 2**20  # the largest table of exponentials held at once
 
@@ -127,6 +127,7 @@ def _on_ray(law: LognormalTime | WeibullTime, s: Vector) -> Spectrum:
     assert shape is not None
     if isinstance(law, LognormalTime):
         angle, constant = min(math.pi / 4, 1.5 * float(law.sigma)), 1 / (law.sigma * arith.sqrt(2 * arith.pi))
+        shape = shape._replace(high=max(shape.high, math.sqrt(2 * UNDERFLOW) * float(law.sigma) * (growth > 0)))
     else:
         k, high = float(law.shape), shape.high
         angle, constant = min(math.pi / 4, math.pi / (6 * k)), law.shape
@@ -166,25 +167,30 @@ def _at_start(law: Time, s: Vector, width: float) -> Vector:
 
 
 def _by_panels(law: Time, s: Vector) -> Spectrum:
-    from sojourn.numerics.panels import panel_rule
-
-    found, mean = np.empty((3, len(s)), dtype=complex), law.moment(1) - law.lower
-    bands = np.floor(np.log2(np.maximum(abs(s), 1e-300)) / 3)
-    finest = 1e-10 * max(law.lower, 1e-3 * law.scale())
+    found = np.empty((3, len(s)), dtype=complex)
+    bands = np.floor(np.log2(np.maximum(abs(s), 1e-300)) / 2)
+    mean, finest = law.moment(1) - law.lower, 1e-10 * max(law.lower, 1e-3 * law.scale())
     for band in np.unique(bands):
-        part = s[bands == band]
-        width, slowest = 14 / abs(part).max(initial=1e-300), part.real.min()
-        if width < finest:
-            value = _at_start(law, part, finest)
-            found[:, bands == band] = value, (1 - value) / part, (mean - (1 - value) / part) / part
-            continue
-
-        def widest(x: Vector, width: float = width, slowest: float = slowest) -> Vector:
-            return np.where(slowest * (x - law.lower) > 40, math.inf, width)
-
-        rule = panel_rule(law, 40, widest, max(0, -slowest))
-        found[:, bands == band] = _of_rule(Rule(rule.nodes - law.lower, rule.weights), part, law.arith)[:3]
+        found[:, bands == band] = _panel_band(law, s[bands == band], mean, finest)
     return Spectrum(found[0], found[1], found[2], mean)
+
+
+def _panel_band(law: Time, s: Vector, mean: float, finest: float) -> tuple[Vector, Vector, Vector]:
+    from sojourn.numerics.panels import by_parts, panel_rule
+
+    slowest, fastest, damping = abs(s).min(), abs(s).max(initial=1e-300), s.real.min()
+    if slowest * mean < 10:
+        reach = law.lower + 40 / damping if damping > 0 else math.inf
+        rule = panel_rule(law, 40, lambda x: np.where(x > reach, math.inf, 14 / fastest), max(0, -damping))
+        return _of_rule(Rule(rule.nodes - law.lower, rule.weights), s, law.arith)[:3]
+    if fastest * finest > 14:
+        value = _at_start(law, s, finest)
+    else:
+        rule, ends, weights = by_parts(law, slowest, fastest, max(0, -damping))
+        value = exponential_sums(rule.nodes - law.lower, rule.weights[None], s, law.arith)[0]
+        sums = exponential_sums(ends - law.lower, weights, s, law.arith)
+        value = value + (sums * powers(slowest / s, len(sums) + 1, law.arith)[1:]).sum(axis=0)
+    return value, (1 - value) / s, (mean - (1 - value) / s) / s
 
 
 def _of_rule(rule: Rule, s: Vector, arith: Arith) -> Spectrum:
@@ -221,6 +227,8 @@ def _of_rule(rule: Rule, s: Vector, arith: Arith) -> Spectrum:
 def exponential_sums(nodes: Vector, weights: Matrix, s: Vector, arith: Arith) -> Matrix:
     """Σ weights[r, i] exp(-s nodes[i]) by row r and point, for nodes that rise along a ray."""
     count = len(s)
+    if not len(nodes):
+        return np.zeros((len(weights), 1)) * s
     if arith.native and nodes.dtype.kind == "f" and len(nodes) > 200 and count > 16:
         width = 2 / abs(s).max(initial=1e-300)
         cells, starts = np.unique(nodes // width, return_index=True)
