@@ -38,7 +38,7 @@ SINGLE, MARKED = ["ph/ph", "map/ph", "frozen", "running"], ["marked", "marked, o
 
 @pytest.mark.parametrize("kind", SINGLE)
 def test_counts_of_one_class(kind):
-    assert_same_counts(random_queue(kind, 0.3), 110, 1e-9)
+    assert_same_counts(random_queue(kind, 0.3), 220, 1e-9)
 
 
 @pytest.mark.parametrize("kind", MARKED)

@@ -65,7 +65,7 @@ def first_returns(
         lost = lost + passages[..., up, order]
     # A state with no drift of its own wanders over the square root of the steps, and errors add up over that range.
     wander = 2.0 ** (iterations / 2 if is_chain else min(iterations, 1000))
-    error = drift + arith.eps * (order + 4 * iterations + 4 * wander)
+    error = 8 * drift + arith.eps * (order + 4 * iterations + 4 * wander)
     return Returns(passages[..., up, down], passages[..., down, up], lost, error, iterations)
 
 

@@ -62,11 +62,11 @@ def left_occupancy(rates: Matrix, weights: Vector, exits: Vector, arith: Arith) 
 
 
 def spare_capacity(load: Callable[[Arith], Number], phases: int, arith: Arith, tol: float) -> tuple[Number, float]:
-    """1 minus the load, and the relative error that it gives the first moments.
+    """1 minus the load, and the relative error that it gives the first three moments.
 
     All else keeps its digits however heavy the load, so this one number is worth finding in a higher precision.
     """
-    spare, noise = 1 - load(arith), 4 * (3 + phases**0.5) * arith.eps
+    spare, noise = 1 - load(arith), 12 * (3 + phases**0.5) * arith.eps
     if noise > tol / 16 * spare and arith.native and phases <= _MAX_SOFTWARE_PHASES:
         fine = arithmetic("real:20")
         with fine.active(), suppress(NoMethodError):  # scipy's laws exist only in double
