@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sojourn.hooks import Options, Verdict, hookimpl, screen
+from sojourn.hooks import Options, Verdict, hookimpl, screen, too_large
 from sojourn.model import Feature, Model, Network, Queue
 from sojourn.numerics.arith import Arith
 from sojourn.result import Solution
@@ -26,7 +26,6 @@ _HANDLES = frozenset(Feature) - {
     Feature.SLOTS,
     Feature.FORKS,
     Feature.PASSAGE,
-    Feature.TRANSIENT,
 }
 _PROCESS = frozenset({Feature.CORRELATED_SERVICE, Feature.BATCH_SERVICE})
 _NO_OWN_SERVER = frozenset({Feature.SHARING, Feature.DELAY, Feature.PREEMPTION, Feature.BLOCKING})
@@ -44,7 +43,7 @@ def applicable(model: Model, options: Options) -> Verdict:
         return Verdict.refuse("ctmc", f"needs a queue or a network; this is a {model.kind}")
     if refusal := screen("ctmc", model, options, type(model), _HANDLES):
         return refusal
-    if reason := _obstacle(model):
+    if reason := _obstacle(model, options):
         return Verdict.refuse("ctmc", reason)
     layout = layout_of(model)
     seconds = _SECONDS if options.arith.native else sizing.MOST_SOFTWARE_SECONDS / 4
@@ -53,6 +52,8 @@ def applicable(model: Model, options: Options) -> Verdict:
         return Verdict.refuse(
             "ctmc", f"its chain would have {size}, which is too large; use smaller rooms, populations or orders"
         )
+    if options.times:
+        return _transient_verdict(layout, size, options, seconds)
     is_doubtful = isinstance(model, Network) and (
         (is_cut and (size.seconds > _CUT_NETWORK_SECONDS or not is_certain))
         or (loses_under_way(model) and size.tagged > sizing.most_tagged(options.arith.native))
@@ -61,7 +62,21 @@ def applicable(model: Model, options: Options) -> Verdict:
     return Verdict.accept("ctmc", reason, exact=True, cost=size.seconds, on_request=is_doubtful, brute_force=True)
 
 
-def _obstacle(model: Queue | Network) -> str:
+def _transient_verdict(layout: Layout, size: sizing.Size, options: Options, seconds: float) -> Verdict:
+    times = options.times or ()
+    events = sizing.fastest_rate(layout, size) * float(max(times))
+    steps = len(times) * sizing.uniformized_steps(min(events, 1e30) / len(times))
+    cost = size.seconds + steps * (1e-5 + 1e-8 * size.states)
+    if cost > seconds:
+        return Verdict.refuse("ctmc", f"would take {steps:.2g} steps on {size}; ask for fewer or earlier times")
+    return too_large("ctmc", f"{len(times):,} times on {size}", 8 * len(times) * size.states, "ask for fewer") or (
+        Verdict.accept("ctmc", f"a chain of {size}", exact=True, cost=cost, brute_force=True)
+    )
+
+
+def _obstacle(model: Queue | Network, options: Options) -> str:
+    if options.initial_jobs and Feature.CLOSED in model.features and Feature.OPEN not in model.features:
+        return "a closed network starts with its populations, and takes no initial_jobs"
     by_station = [model.features] if isinstance(model, Queue) else model.station_features.values()
     if not model.features.isdisjoint(_PROCESS):
         if Feature.BLOCKING in model.features or any(own & _PROCESS and own & _NO_OWN_SERVER for own in by_station):
@@ -83,20 +98,25 @@ def _sized(model: Queue | Network, layout: Layout, options: Options, seconds: fl
     The decay rates of the counts are first guessed. Only if that size is hopeful, and other methods are unlikely to
     apply, are they worked out.
     """
-    missing = max(options.tol, 1e-250) / 1e4
     for closely in (False, True):
-        tails = cuts.tails(model, layout, closely=closely)
-        size = sizing.size_of(model, layout, {group: tail.limit(missing) for group, tail in tails.items()})
+        if options.times:
+            tails, limits = {}, cuts.until(model, layout, options, closely=closely)
+        else:
+            tails = cuts.tails(model, layout, closely=closely)
+            limits = {group: tail.limit(cuts.missing_for(options)) for group, tail in tails.items()}
+        size = sizing.size_of(model, layout, limits)
         is_plain = len(model.features & _COMBINING) < 2 if isinstance(model, Queue) else False
-        if not tails or is_plain or size.is_over(20 * seconds):
+        if not limits or is_plain or size.is_over(20 * seconds):
             break
-    return size, all(tail.is_certain for tail in tails.values()), bool(tails)
+    return size, all(tail.is_certain for tail in tails.values()), bool(limits)
 
 
 @hookimpl
 def arith_supported(arith: Arith, model: Any, options: Options) -> bool | str:
     if not arith.rational:
         return True
+    if options.times:
+        return "probabilities at a time are irrational"
     layout = layout_of(model)
     if any(layout.group(name, kind) for name, site in layout.sites.items() for kind in site.kinds):
         return "a chain that is cut has no rational answer; set a capacity or use 'real:<digits>'"
@@ -106,5 +126,6 @@ def arith_supported(arith: Arith, model: Any, options: Options) -> bool | str:
 @hookimpl
 def solve(model: Any, options: Options) -> Solution:
     from sojourn_ctmc.analysis import Analysis
+    from sojourn_ctmc.transient import Transient
 
-    return Analysis(model, options).solution()
+    return (Transient if options.times else Analysis)(model, options).solution()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 from sojourn.hooks import Options
 from sojourn.model import Network, Queue
@@ -10,7 +11,7 @@ from sojourn.numerics.arith import Number
 from sojourn.numerics.distributions import Atoms, Count, Table, Time, Unavailable
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.shapes import DeferredTime, time_like
-from sojourn.numerics.truncation import Cut, DeepeningCount, DeepeningTime
+from sojourn.numerics.truncation import Cut, DeepeningCount, DeepeningTime, Truncated
 from sojourn.result.network import NetworkMetrics
 from sojourn.result.solution import COUNTS, TIMES, Readings, Solution, read
 from sojourn_ctmc import cuts
@@ -21,6 +22,9 @@ from sojourn_ctmc.layout import QUEUE, layout_of, loses_under_way
 from sojourn_ctmc.station import QUIT
 from sojourn_ctmc.system import Parts
 
+T = TypeVar("T", bound=Truncated)
+
+_FINEST = 1e-290
 _SEVERAL = (
     "the order of the jobs never mixes fully, so the steady state depends on it; this is the mean over a random start"
 )
@@ -29,6 +33,14 @@ _SEVERAL = (
 def nobody(parts: Parts) -> Readings:
     empty = Table(parts.arith.ones(1), parts.arith)
     return {"jobs": empty, "queued": empty, "throughput": parts.arith.zero, "utilization": parts.arith.zero}
+
+
+def deepened(first: T, within: Callable[[float], T], of: Callable[[T], Number], tol: float) -> Number:
+    """A number from the first chain that misses so little probability that it is within `tol`."""
+    chain = first
+    while (value := of(chain)) and chain.above > max(tol * value / 10, _FINEST):
+        chain = within(max(tol * float(value) / 100, _FINEST))
+    return value
 
 
 def _flows(solved: Solved, place: Place) -> tuple[Number, Number, Number]:
@@ -63,7 +75,7 @@ class Analysis:
             "states": len(first.probabilities),
             "moves": len(first.census.graph.rates),
             "probabilities": first.probabilities,
-            "cuts": {" ".join(filter(None, group)): limit for group, limit in first.limits.items()},
+            "cuts": cuts.named(first.limits),
             "dropped": first.above,
         }
         error = stationary.error + (self.tol / 10 if first.above else 0)
@@ -74,26 +86,22 @@ class Analysis:
         if not self.first.census.kinds(place):
             return nobody(self.parts)
         numbers: dict[str, Callable[[Solved], Number]] = {
-            "throughput": lambda solved: solved.mean(solved.census.throughput(place)),
             "utilization": lambda solved: solved.mean(solved.census.utilization(place)),
             "abandon_probability": lambda solved: _share(solved, place, 1),
             "loss_probability": lambda solved: _share(solved, place, 2),
             "wait_probability": lambda solved: solved.stays(place).wait_probability(),
         }
         readings: Readings = {name: partial(self._number, of) for name, of in numbers.items()}
+        readings["throughput"] = partial(self._throughput, place)
         readings |= {metric: partial(self._count, place, metric) for metric in COUNTS}
         return readings | {metric: partial(self._time, place, metric) for metric in TIMES}
 
-    def _number(self, of: Callable[[Solved], Number], reach: Callable[[Solved], float] = lambda _: 1) -> Number:
-        """What a cut misses is worth up to `reach`, so a small value needs a farther cut."""
-        solved = self.first
-        while (value := of(solved)) and solved.above * reach(solved) > self.tol * value / 10 and solved.above > 1e-290:
-            solved = self._within(max(self.tol * float(value) / reach(solved) / 100, 1e-290))
-        return value
+    def _number(self, of: Callable[[Solved], Number], reach: float = 1) -> Number:
+        return deepened(self.first, self._within, of, self.tol / reach)
 
-    def _is_cut(self, place: Place) -> bool:
-        parts, kinds = self.parts, self.first.census.kinds(place)
-        return any(parts.layout.group(name, parts.kinds[kind]) for name in kinds for kind in kinds[name])
+    def _throughput(self, place: Place) -> Number:
+        fastest = float(self.first.census.throughput(place).max()) or 1
+        return self._number(lambda solved: solved.mean(solved.census.throughput(place)), fastest)
 
     def _count(self, place: Place, metric: str) -> Count:
         def cut(missing: float) -> Cut:
@@ -101,7 +109,7 @@ class Analysis:
             return Cut(solved.census.table(solved.probabilities, place, metric), solved.above)
 
         table = self.first.census.table(self.first.probabilities, place, metric)
-        if not self._is_cut(place) or not (table.upper or self._can_wait(place)):
+        if not self.first.census.is_cut(place) or not (table.upper or self._can_wait(place)):
             return table
         count = DeepeningCount(cut, self.arith, self.tol)
         count.lower = table.lower
@@ -118,11 +126,8 @@ class Analysis:
             metric = "waiting_time"
         if metric == "served_waiting_time" or (place[0] is None and loses_under_way(self.model)):
             return self._followed(place, metric)
-        per_job = 1 / float(sum(_flows(self.first, place)[:2]))
-        mean = self._number(
-            lambda solved: _by_little(solved, place, metric),
-            lambda solved: per_job * solved.census.count(place, "jobs").max(),
-        )
+        longest = (1 + self.first.census.count(place, "jobs").max()) / float(sum(_flows(self.first, place)[:2]))
+        mean = self._number(lambda solved: _by_little(solved, place, metric), longest)
         return DeferredTime(mean, lambda: self._shape(place, metric, mean), self.arith, None)
 
     def _followed(self, place: Place, metric: str) -> Time:

@@ -34,6 +34,10 @@ class Census:
         }
         return {key: kinds for key, kinds in found.items() if kinds}
 
+    def is_cut(self, place: Place) -> bool:
+        parts, kinds = self.parts, self.kinds(place)
+        return any(parts.layout.group(name, parts.kinds[kind]) for name in kinds for kind in kinds[name])
+
     def _locals_of(self, name: str) -> tuple[list[int], Vector]:
         numbers, which = np.unique(self.graph.field(self.parts.shift[name]), return_inverse=True)
         return numbers.tolist(), which

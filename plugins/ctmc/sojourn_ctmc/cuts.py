@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sojourn.hooks import Options
 from sojourn.model import Law, Network, Queue, Source
 from sojourn.model.stability import top_speed, work_per_job
 from sojourn.model.station import Facility
@@ -42,6 +43,26 @@ def tails(model: Queue | Network, layout: Layout, *, closely: bool) -> dict[Grou
                 rates = rates or _origin_rates(model)
                 found[group] = _tail(model, layout, group, rates, closely)
     return found
+
+
+def missing_for(options: Options) -> float:
+    return max(options.tol, 1e-250) / 1e4
+
+
+def until(model: Queue | Network, layout: Layout, options: Options, *, closely: bool) -> dict[Group, int]:
+    """The cuts of a transient solve: no count outgrows its steady state, or the jobs that have arrived."""
+    found, missing = tails(model, layout, closely=closely), missing_for(options)
+    if not found:
+        return {}
+    arrived = sum(_origin_rates(model).values()) * float(max(options.times or [0]))
+    burst = max(source.max_batch * min(source.order, 2) for source, _ in layout.feeds)
+    most = Tail(arrived + burst, math.sqrt(2 * arrived * burst), burst / 2).limit(missing)
+    steady = {group: tail.limit(missing / (1 + arrived)) for group, tail in found.items() if tail.is_certain}
+    return {group: options.initial_jobs + min(most, steady.get(group, most)) for group in found}
+
+
+def named(limits: Mapping[Group, int]) -> dict[str, int]:
+    return {", ".join(filter(None, group)): limit for group, limit in limits.items()}
 
 
 def _origin_rates(model: Queue | Network) -> Mapping[str, float]:
@@ -81,6 +102,10 @@ def _tail(model: Queue | Network, layout: Layout, group: Group, rates: Mapping[s
     if load < 1:
         decay = _decay(layout, facility, visits, flows, speed) if closely else 0
         decay = decay or -math.log(load) / (burst * min(max(facility.service_of(c).order for _, c in ahead), 2))
+        if facility.priorities:  # a class piles up during the longest service that can hold it back
+            holding = ahead if facility.discipline == "preemptive" else kinds
+            longest = max(work_per_job(facility.service_of(job_class), DOUBLE) for _, job_class in holding)
+            decay = min(decay, math.log1p(speed / (rate * longest)))
         # Closed jobs and slow retrials make the count negative binomial, with this shape.
         closed = sum(layout.populations.get(origin, 0) for origin in {origin for origin, _ in ahead})
         shape = closed + (rate / float(retrial.rate) if retrial else 0)

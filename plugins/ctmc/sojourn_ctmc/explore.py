@@ -43,7 +43,7 @@ class Graph(NamedTuple):
 
 
 def changes(movers: Movers, top: int) -> Callable[[int], Moves]:
-    """The function from a state to what its moves add to it. Each part's moves are kept by the fields that they read."""
+    """The function from a state to what its moves add to it. A part's moves are kept by the fields that it reads."""
     everything = (1 << top) - 1
     known: list[tuple[int, Callable[[int], Moves], dict[int, Moves]]] = [(mask, moves, {}) for mask, moves in movers]
 

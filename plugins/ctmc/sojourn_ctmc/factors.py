@@ -9,18 +9,24 @@ from scipy.sparse import csgraph, linalg
 
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import DOUBLE, SingularError, Vector
+from sojourn.numerics.lazy import lazy
 from sojourn.numerics.sparse_chain import SparseChain
 from sojourn_ctmc import sizing
 
 _TINY = 1e-280  # smaller entries may have lost digits to underflow
-_PASSES = 40
-_MAX_ITERATIONS = 4000
+_NOISE = 1e-15
+_PASSES = 24
+_MAX_ITERATIONS = 250
+_DROPPINGS = (1e-2, 1e-4)  # what an incomplete LU leaves out, in the order tried
 
 
-def _lu(matrix: Any, order: str) -> Any:
+def _lu(matrix: Any, order: str, dropping: float = 0) -> Any:
     """Pivots stay on the diagonal, where an M-matrix needs no others."""
+    keys = {"diag_pivot_thresh": 0, "relax": 1, "panel_size": 8}
     try:
-        return linalg.splu(sparse.csc_array(matrix), order, 0, options={"SymmetricMode": True})
+        if dropping:
+            return linalg.spilu(sparse.csc_array(matrix), dropping, dropping**-0.35, permc_spec="NATURAL", **keys)
+        return linalg.splu(sparse.csc_array(matrix), order, options={"SymmetricMode": True}, **keys)
     except RuntimeError:
         raise SingularError from None
 
@@ -35,7 +41,7 @@ def _widest_cut(matrix: Any) -> int:
 
 
 class Factors:
-    """Sparse LU where its fill is small, else BiCGSTAB preconditioned by symmetric Gauss-Seidel.
+    """Sparse LU where its fill is small, else BiCGSTAB preconditioned by an incomplete LU.
 
     Either only corrects: residuals are flow balances summed in extended precision, and the last correction, relative
     to each entry, is the `error`. So a probability of 1e-100 has as many digits as one of 0.1.
@@ -47,88 +53,90 @@ class Factors:
         self._moves = sparse.csr_array((chain.rates, (chain.sources, chain.targets)), (order, order))
         self._long = self._moves.astype(np.longdouble)
         self._outflow = self._long.sum(axis=1) + chain.exits
-        self._diagonal = self._outflow.astype(float)
-        self._matrix = sparse.diags_array(self._diagonal) - self._moves
-        self._seconds = sizing.direct_seconds(order, _widest_cut(self._moves)) if order > 1000 else 0.0
-        self._direct = _lu(self._matrix, "MMD_AT_PLUS_A") if self._seconds <= sizing.iterative_seconds(order) else None
-        self._halves: list[Any] = []
+        self._matrix = sparse.diags_array(self._outflow.astype(float)) - self._moves
+        seconds = sizing.direct_seconds(order, _widest_cut(self._moves)) if order > 1000 else 0.0
+        self._droppings = [
+            *_DROPPINGS * (seconds > sizing.iterative_seconds(order)),
+            *[0] * (seconds < sizing.MOST_SECONDS),
+        ]
+        self._factors: Any = None
 
     @property
     def method(self) -> str:
-        return "sparse LU" if self._direct else "BiCGSTAB"
+        return "BiCGSTAB" if self._droppings[0] else "sparse LU"
 
     def solve(self, given: Vector, *, left: bool) -> Vector:
         """The solution for a right-hand side that is not negative; of x A = b if `left`, else of A x = b."""
-        try:
-            return self._refined(given, left)
-        except AccuracyError:
-            if self._direct or self._seconds > sizing.MOST_SECONDS:
-                raise
-        self._direct = _lu(self._matrix, "MMD_AT_PLUS_A")
-        return self._refined(given, left)
+        while given.any():
+            try:
+                self._factors = self._factors or _lu(self._matrix, "MMD_AT_PLUS_A", self._droppings[0])
+                with np.errstate(all="ignore"):
+                    return self._iterated(given, left) if self._droppings[0] else self._refined(given, left)
+            except AccuracyError:
+                if len(self._droppings) == 1:
+                    raise
+                self._droppings, self._factors = self._droppings[1:], None
+        return given
+
+    def _correction(self, given: Vector, found: Vector, left: bool) -> Vector:
+        residual = given + (self._long.T if left else self._long) @ found - self._outflow * found
+        return self._factors.solve(residual.astype(float), "T" if left else "N")
 
     def _refined(self, given: Vector, left: bool) -> Vector:
-        moves, trans = (self._long.T, "T") if left else (self._long, "N")
-        found = np.zeros(len(given)) if self._direct else self._guess(given, left)
-        change, budget = np.inf, self.iterations + _MAX_ITERATIONS
+        found, change = np.zeros(len(given)), np.inf
         for passes in range(_PASSES):
-            residual = (given + moves @ found - self._outflow * found).astype(float)
-            step = self._direct.solve(residual, trans) if self._direct else self._iterate(residual, found, left, budget)
-            if not np.isfinite(step).all():
-                raise SingularError
-            found = abs(found + step)
-            previous, change = change, float((abs(step) / np.maximum(found, _TINY * found.max() or 1)).max())
-            if (
-                change < (self._tol / 1e5 if self._direct else self._tol / 100)
-                or previous / 2 < change < self._tol / 10
-            ):
+            found = abs(found + (step := self._correction(given, found, left)))
+            previous, change = change, float((abs(step) / np.maximum(found, _TINY * found.max())).max())
+            is_stuck = passes > 2 and not change < previous / 2
+            if change < self._tol / (10 if is_stuck else 1e5):
                 self.error = max(self.error, change)
                 return found
-            if self._direct and passes > 2 and change > previous / 2:
+            if is_stuck:
                 break
-            if not self._direct and change > 0.1:
-                found = self._smoothed(found, given, left)
         raise AccuracyError(f"the chain is so ill-conditioned that its solution stays uncertain by {change:.1e}")
 
-    def _sweep(self, left: bool) -> Callable[[Vector], Vector]:
-        if not self._halves:
-            self._halves = [_lu(half(self._matrix), "NATURAL") for half in (sparse.tril, sparse.triu)]
-        lower, upper = self._halves
-        if left:
-            return lambda vector: lower.solve(self._diagonal * upper.solve(vector, "T"), "T")
-        return lambda vector: upper.solve(self._diagonal * lower.solve(vector))
+    def _iterated(self, given: Vector, left: bool) -> Vector:
+        """Each correction is in units of the solution so far, down to a floor that sinks from pass to pass."""
+        matrix, trans = (self._matrix.T, "T") if left else (self._matrix, "N")
+        found, floor = abs(self._factors.solve(given, trans)), 1.0
+        for _ in range(_PASSES):
+            unit = np.maximum(found, floor * found.max())
+            change = self._krylov(
+                lambda vector, unit=unit: self._factors.solve(matrix @ (unit * vector), trans) / unit,
+                self._correction(given, found, left) / unit,
+            )
+            found, largest = abs(found + change * unit), float(abs(change).max())
+            if floor > _TINY and (found < floor * found.max()).any():
+                found, floor = self._smoothed(found, given, left), max(floor * min(floor, 1e-4), _TINY)
+            elif largest < self._tol / 10:
+                self.error = max(self.error, largest)
+                return found
+        raise AccuracyError(f"the iteration for {len(found):,} states does not settle")
 
-    def _smoothed(self, found: Vector, given: Vector, left: bool) -> Vector:
-        """Gauss-Seidel sweeps without subtraction, which give every entry its order of magnitude."""
-        self._sweep(left)
-        (lower, upper), trans = self._halves, "T" if left else "N"
-        above, below = (half(self._moves).T if left else half(self._moves) for half in (sparse.triu, sparse.tril))
-        for _ in range(8):
-            found = upper.solve(given + below @ lower.solve(given + above @ found, trans), trans)
-        return found
-
-    def _guess(self, given: Vector, left: bool) -> Vector:
-        return self._smoothed(np.zeros(len(given)), given, left)
-
-    def _iterate(self, residual: Vector, found: Vector, left: bool, budget: int) -> Vector:
-        """A correction, in units of the present solution, so that small entries count as much as large ones."""
-        unit = np.maximum(found, _TINY * found.max())
-        matrix, sweep, shape = self._matrix.T if left else self._matrix, self._sweep(left), self._matrix.shape
-        scaled = linalg.LinearOperator(shape, lambda vector: sweep(matrix @ (unit * vector)) / unit, dtype=float)
-        goal = sweep(residual) / unit
-        if not (size := abs(goal).max()):
+    def _krylov(self, operator: Callable[..., Vector], goal: Vector) -> Vector:
+        if (size := abs(goal).max()) < _NOISE:
             return goal
 
         def count(_: Vector) -> None:
             self.iterations += 1
-            if self.iterations > budget:
-                raise AccuracyError(
-                    f"the iteration for {len(found):,} states has not settled in {_MAX_ITERATIONS} steps"
-                )
 
-        with np.errstate(all="ignore"):
-            step, _ = linalg.bicgstab(scaled, goal / size, rtol=1e-4, maxiter=_MAX_ITERATIONS + 1, callback=count)
-        return step * size * unit
+        scaled = linalg.LinearOperator(self._matrix.shape, operator, dtype=float)
+        found, _ = linalg.bicgstab(scaled, goal / size, rtol=1e-4, maxiter=_MAX_ITERATIONS, callback=count)
+        if not np.linalg.norm(operator(found * size) - goal) < 0.01 * np.linalg.norm(goal):
+            raise AccuracyError(f"the iteration for {len(goal):,} states does not settle")
+        return found * size
+
+    @lazy
+    def _halves(self) -> list[Any]:
+        return [_lu(half(self._matrix), "NATURAL") for half in (sparse.tril, sparse.triu)]
+
+    def _smoothed(self, found: Vector, given: Vector, left: bool) -> Vector:
+        """Gauss-Seidel sweeps without subtraction, which give the smallest entries their order of magnitude."""
+        (lower, upper), trans = self._halves, "T" if left else "N"
+        above, below = (half(self._moves).T if left else half(self._moves) for half in (sparse.triu, sparse.tril))
+        for _ in range(6):
+            found = upper.solve(given + below @ lower.solve(given + above @ found, trans), trans)
+        return found
 
 
 def likeliest(chain: SparseChain) -> int:

@@ -1,11 +1,11 @@
-"""The size of a chain in closed form, and the time that it takes. Counts are logarithms, and never too small."""
+"""The size of a chain in closed form, and the time that it takes. Counts are logarithms, and rather too large."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from sojourn.model import Feature, Law, Network, Queue, RoundRobin
-from sojourn_ctmc.layout import Group, Kind, Layout, has_orbit, room_of
+from sojourn.model import Feature, Law, Network, Queue, RoundRobin, Source
+from sojourn_ctmc.layout import Group, Kind, Layout, Site, has_orbit, room_of
 
 MOST_SECONDS = 40
 """What a solve may take in the end, when a cut had to be moved or a deeper tail is read."""
@@ -13,6 +13,9 @@ MOST_SOFTWARE_SECONDS = 0.6
 """As it would take in double precision."""
 MOST_STATES = 1_200_000
 LONGEST_LINE = 20_000
+
+_Queued = list[tuple[set[str], float]]
+"""Numbers of jobs, each with the stations in whose lines they may stand."""
 
 
 class Size(NamedTuple):
@@ -45,12 +48,19 @@ def most_tagged(is_native: bool) -> int:
     return 300_000 if is_native else 5000
 
 
+def uniformized_steps(events: float) -> int:
+    """Beyond so many steps the Poisson weights are below the smallest double."""
+    from sojourn.numerics.law_integrals import poisson_reach
+
+    return poisson_reach(events, 710)
+
+
 def direct_seconds(states: float, cut: float) -> float:
-    return 3e-6 * states + 1e-9 * cut**3 + 1e-8 * states * cut
+    return 3e-6 * states + 1e-9 * cut**3 + 3e-8 * states * cut
 
 
 def iterative_seconds(states: float) -> float:
-    return 0.05 + 6e-5 * states
+    return 0.03 + 2.5e-5 * states
 
 
 def _choose(more: float, count: float) -> float:
@@ -144,41 +154,57 @@ def _orbit(layout: Layout, name: str, limits: Mapping[Group, float]) -> tuple[fl
     return _choose(length, len(kinds)) if facility.retrial.policy == "linear" else _words(length, len(kinds)), length
 
 
-def _closed_placings(layout: Layout, limits: Mapping[Group, float]) -> float:
-    """The open jobs are placed first, and then each closed origin's, at its stations and between earlier jobs."""
-    total, phases, earlier = 0.0, [], []
+def _open_placings(layout: Layout, limits: Mapping[Group, float]) -> tuple[float, _Queued]:
+    """The states of the open jobs alone, and the longest lines that they form."""
+    total, queued = 0.0, []
     for name, (facility, kinds) in layout.sites.items():
-        is_line = facility.discipline == "fcfs" or facility.retrial is not None
         if open_kinds := [kind for kind in kinds if kind[0] not in layout.populations]:
-            alone = layout._replace(sites={name: layout.sites[name]._replace(kinds=open_kinds)})
+            alone = layout._replace(sites={name: Site(facility, open_kinds)})
             lots, (orbit, length) = _lots(alone, name, limits), _orbit(alone, name, limits)
             total += _inside(alone, name, lots) + orbit
-            earlier.append(({name}, (length + sum(lot.bound for lot in lots)) * is_line))
-        if facility.makes_wait and len(open_kinds) < len(kinds):
-            longest = max((lot.phases / lot.kinds for lot in _lots(layout, name, limits)), default=1)
-            most = sum(layout.populations.get(origin, 0) for origin in {origin for origin, _ in kinds})
-            busy = min(facility.servers, most)
-            if facility.discipline == "preemptive" or not isinstance(facility.service_of(kinds[0][1]), Law):
-                total += _inside(layout, name, _lots(layout, name, limits), service_only=True)
-            else:
-                phases.append(
-                    (_choose(busy, longest - 1) + busy * math.log(len(kinds)) * (not is_line), math.log(longest))
-                )
-    everyone = sum(layout.populations.values())
-    total += min(sum(ways for ways, _ in phases), everyone * max((each for _, each in phases), default=0))
+            if facility.discipline == "fcfs" or facility.retrial:
+                queued.append(({name}, length + sum(lot.bound for lot in lots)))
+    return total, queued
+
+
+def _closed_placings(layout: Layout, queued: _Queued, *, with_phases: bool) -> float:
+    """The ways to place each closed origin's jobs at its stations, and between the jobs placed before.
+
+    `with_phases` gives waiting jobs a phase of service too, which is the better bound where jobs are few.
+    """
+    total, queued = 0.0, list(queued)
     for origin, population in layout.populations.items():
         places, letters, lines = 0, 1, set()
         for name, (facility, kinds) in layout.sites.items():
-            own = [job_class for other, job_class in kinds if other == origin]
+            has_phase = with_phases or not facility.makes_wait
+            own = [facility.service_of(c).order if has_phase else 1 for other, c in kinds if other == origin]
             places += bool(own and facility.retrial)
-            if facility.discipline == "fcfs" and own:
-                places, letters, lines = places + 1, max(letters, len(own)), lines | {name}
+            if own and (facility.discipline == "fcfs" or (facility.makes_wait and with_phases)):
+                places, letters, lines = places + 1, max(letters, sum(own)), lines | {name}
             else:
-                places += sum(1 if facility.makes_wait else facility.service_of(job_class).order for job_class in own)
-        others = sum(count for names, count in earlier if names & lines)
+                places += sum(own)
+        others = sum(count for names, count in queued if names & lines)
         total += _choose(places - 1 + others, population) + population * math.log(letters)
-        earlier.append((lines, population))
+        queued.append((lines, population))
     return total
+
+
+def _closed_states(layout: Layout, limits: Mapping[Group, float]) -> float:
+    total, queued = _open_placings(layout, limits)
+    serving = 0.0
+    for name, (facility, kinds) in layout.sites.items():
+        service = facility.service_of(kinds[0][1])
+        if not isinstance(service, Law):
+            total += _choose(facility.servers, service.order - 1)
+        if facility.makes_wait and any(origin in layout.populations for origin, _ in kinds):
+            lots = _lots(layout, name, limits)
+            if facility.discipline == "fcfs":
+                busy = min(facility.servers, sum(lot.bound for lot in lots))
+                serving += _choose(busy, max(lot.phases / lot.kinds for lot in lots) - 1)
+            else:
+                serving += _inside(layout, name, lots, service_only=True)
+    placings = serving + _closed_placings(layout, queued, with_phases=False)
+    return total + (min(placings, _closed_placings(layout, queued, with_phases=True)) if serving else placings)
 
 
 def _turns(model: Queue | Network) -> float:
@@ -197,13 +223,26 @@ def size_of(model: Queue | Network, layout: Layout, limits: Mapping[Group, float
         lengths.append(length + min(sum(lot.bound for lot in lots), room_of(facility)))
     total = sum(locals_)
     if layout.populations:
-        total = min(total - math.log(max(lengths) + 1) * (not layout.feeds), _closed_placings(layout, limits))
+        total = min(total - math.log(max(lengths) + 1) * (not layout.feeds), _closed_states(layout, limits))
     if Feature.BLOCKING in model.features:
-        total += sum(
-            math.log1p(min(site.facility.servers, 3) if site.facility.makes_wait else 3)
-            for site in layout.sites.values()
-        )
+        holding = (min(facility.servers, 3) if facility.makes_wait else 3 for facility, _ in layout.sites.values())
+        total += min(sum(map(math.log1p, holding)), sum(layout.populations.values()) * math.log(2))
     others = _turns(model) + sum(math.log(source.order) for source, _ in layout.feeds)
     local = sum(math.exp(min(count, total, 700)) for count in locals_)
     states = math.exp(min(total + others, 700))
     return Size(states, local, max(lengths), states * (sum(lengths) + len(lengths)) * 0.6)
+
+
+def fastest_rate(layout: Layout, size: Size) -> float:
+    """A bound on the rate at which a state is left."""
+
+    def pace(source: Source | None) -> float:
+        return -float(source.stream().d0.min()) if source else 0.0
+
+    total = sum(pace(source) for source, _ in layout.feeds)
+    for facility, kinds in layout.sites.values():
+        speed = facility.busy(int(size.longest)) if facility.speeds is None else float(max(facility.speeds))
+        total += speed * max(pace(facility.service_of(job_class)) for _, job_class in kinds)
+        total += size.longest * max(pace(facility.patience_of(job_class)) for _, job_class in kinds)
+        total += size.longest * float(facility.retrial.rate + facility.retrial.abandon_rate) if facility.retrial else 0
+    return total

@@ -165,15 +165,23 @@ class Station:
 
     # Changes that other stations bring about.
 
+    def line_up(self, number: int, kind: int) -> Chances:
+        """A job takes a place at the end of its line."""
+        lines, serving, held, orbit, idle = self.states[number]
+        found = []
+        for name, chance in self._waits[kind]:
+            level = self.level[name]
+            longer = (*lines[:level], lines[level] + name, *lines[level + 1 :])
+            found.append((self.number(Local(longer, serving, held, orbit, idle)), chance))
+        return found
+
     def seat(self, number: int, kind: int) -> Chances:
         """A job takes a place, and a server if it can."""
         if (found := self._seated.get((number, kind))) is None:
-            lines, *rest = self.states[number]
-            found = self._seated[number, kind] = []
-            for name, chance in self._waits[kind]:
-                level = self.level[name]
-                longer = self.number(Local((*lines[:level], lines[level] + name, *lines[level + 1 :]), *rest))
-                found += [(target, chance * weight) for target, weight in self.settle(longer)]
+            lined_up = self.line_up(number, kind)
+            found = self._seated[number, kind] = [
+                (end, p * q) for start, p in lined_up for end, q in self.settle(start)
+            ]
         return found
 
     def to_orbit(self, number: int, kind: int) -> int:

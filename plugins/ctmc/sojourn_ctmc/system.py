@@ -107,6 +107,8 @@ class System:
 
     def __init__(self, parts: Parts, limits: Mapping[Group, int]) -> None:
         self.parts, self._one = parts, parts.arith.one
+        self._filling: list[str] = []
+        """The stations that choose their first jobs by priority, once all have come."""
         self._rooms: dict[Halt, tuple[str, int]] = {}
         self._cuts: dict[Halt, tuple[str, int, Group]] = {}
         for name, station in parts.stations.items():
@@ -142,6 +144,7 @@ class System:
         """Stationary arrival phases, and the first jobs in random order."""
         parts = self.parts
         moves: Moves = [(0, self._one)]
+        self._filling = [name for name, site in parts.layout.sites.items() if site.facility.discipline == "priority"]
         fields = {index: nonzero(stream.phase) for index, (stream, _) in enumerate(parts.streams)}
         fields |= {name: station.opening(is_busy=initial_jobs > 0) for name, station in parts.stations.items()}
         for field, values in fields.items():
@@ -160,6 +163,8 @@ class System:
         shares = [(parts.entries[origin], rate / sum(rate for _, rate in rates)) for origin, rate in rates]
         for _ in range(initial_jobs):
             moves = then(moves, lambda state: [m for h, p in shares for m in then([(state, p)], self.send, h, 1, None)])
+        while self._filling:
+            moves = then(moves, self._freed, self._filling.pop())
         return moves
 
     def entered(self, state: int, halt: Halt) -> list[tuple[int, Halt]]:
@@ -282,7 +287,8 @@ class System:
             if kind is None:
                 found.append((start, self._one))
             else:
-                targets = station.seat(number, kind) if fits else [(station.to_orbit(number, kind), self._one)]
+                seat = station.line_up if halt[0] in self._filling else station.seat
+                targets = seat(number, kind) if fits else [(station.to_orbit(number, kind), self._one)]
                 found += [(start + (target - number << shift), chance) for target, chance in targets]
         return found
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sojourn.hooks import Options, Verdict, hookimpl
-from sojourn.model import Feature, ForkJoin, Law, Model, Network, Queue
+from sojourn.hooks import Options, Verdict, hookimpl, screen
+from sojourn.model import Chain, Feature, ForkJoin, Law, Model, Network, Queue
 from sojourn.numerics.arith import Arith
 from sojourn.result import Solution
+from sojourn.result.solution import METRICS
 
 ABOUT = {
     "simulate": {
@@ -28,20 +29,30 @@ _HANDLES = frozenset(Feature)
 
 @hookimpl
 def applicable(model: Model, options: Options) -> Verdict:
-    if not isinstance(model, Queue | ForkJoin | Network):
-        return Verdict.refuse("simulate", f"needs a queue or a network; this is a {model.kind}")
+    if refusal := screen("simulate", model, options, Model, _HANDLES):
+        return refusal
+    is_chain = isinstance(model, Chain)
     for reason in _obstacles(model, options):
         return Verdict.refuse("simulate", reason)
     tol = options.tol if options.tol_given else DEFAULT_TOL
     settings = ["max_jobs", "replications"] if options.times else ["max_jobs", "jobs", "warmup"]
-    if not options.features:
+    if not options.features and not is_chain:
         settings += ["gaps", "services"]
+    lacks = frozenset(METRICS) - {"jobs"} if is_chain else ()
+    cost = 2e-5 / max(tol, 1e-100) ** 2
     return Verdict.accept(
-        "simulate", "discrete events", exact=False, error=tol, cost=2e-5 / tol**2, settings=settings, on_request=True
+        "simulate",
+        "discrete events",
+        exact=False,
+        error=tol,
+        cost=cost,
+        lacks=lacks,
+        settings=settings,
+        on_request=True,
     )
 
 
-def _obstacles(model: Queue | ForkJoin | Network, options: Options) -> Iterator[str]:
+def _obstacles(model: Model, options: Options) -> Iterator[str]:
     features = model.features
     if Feature.SLOTS in features and not features.isdisjoint({Feature.SHARING, Feature.SPEEDS, Feature.RETRIAL}):
         yield "processor sharing, speeds and retrials have no meaning in slotted time"
@@ -62,12 +73,12 @@ def _obstacles(model: Queue | ForkJoin | Network, options: Options) -> Iterator[
         yield from _replay_obstacles(model, options)
 
 
-def _places(model: Queue | ForkJoin | Network) -> int:
+def _places(model: Model) -> int:
     stops = len(model.routing.links) if isinstance(model, Network) else getattr(model, "branches", 1)
     return stops + len(model.class_names)
 
 
-def _station_obstacles(model: Queue | ForkJoin | Network) -> Iterator[str]:
+def _station_obstacles(model: Model) -> Iterator[str]:
     facilities: Any = model.queues.values() if isinstance(model, Network) else [getattr(model, "branch", model)]
     for facility in facilities:
         if facility.idle_service == "running" and not facility.makes_wait:
@@ -79,7 +90,7 @@ def _station_obstacles(model: Queue | ForkJoin | Network) -> Iterator[str]:
             yield "a threshold by arrival phase needs a single queue with Markovian arrivals"
 
 
-def _replay_obstacles(model: Queue | ForkJoin | Network, options: Options) -> Iterator[str]:
+def _replay_obstacles(model: Model, options: Options) -> Iterator[str]:
     if options.settings.get("services") is not None and not isinstance(model, Queue):
         yield "replays service times at a single queue only"
     if not model.features.isdisjoint({Feature.CLOSED, Feature.SLOTS}):
@@ -92,7 +103,7 @@ def arith_supported(arith: Arith) -> bool | str:
 
 
 @hookimpl
-def solve(model: Any, options: Options) -> Solution:
+def solve(model: Model, options: Options) -> Solution:
     from sojourn_simulate import settings, snapshots, traffic
 
     return (snapshots if options.times else traffic).simulate(model, options, settings.checked(model, options))

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sojourn.model import Fork, Join, Law, RoundRobin
+from sojourn.model import Chain, Fork, Join, Law, RoundRobin
 from sojourn.model.routing import Stop
 from sojourn.model.station import Facility
 from sojourn.numerics.arith import DOUBLE, Vector
 from sojourn_simulate import sources
 from sojourn_simulate.kernel import records
 from sojourn_simulate.kernel.records import FIRST_FEED, LINK, NONE, UNLIMITED
+from sojourn_simulate.levels import chain_walk
 from sojourn_simulate.plan import Place, Plan
 from sojourn_simulate.sources import Supply
 
@@ -36,8 +37,9 @@ class Trace(NamedTuple):
 class Layout:
     """The rows of every table. `tally_of` finds a place's tally; a station's only class shares the station's."""
 
-    def __init__(self, plan: Plan, trace: Trace, *, starts_afresh: bool, starts_busy: bool) -> None:
-        self.plan, self._trace, self._starts_busy = plan, trace, starts_busy
+    def __init__(self, plan: Plan, trace: Trace, *, starts_afresh: bool, initial_jobs: int) -> None:
+        self.plan, self._trace, self.initial_jobs = plan, trace, initial_jobs
+        self.chain = next((source for source, _ in plan.feeds if isinstance(source, Chain)), None)
         self.supplies: list[Supply] = [Supply({}, np.inf, 0)]
         self.tallies: list[Row] = [{}]
         self.tally_of: dict[Place, int] = {}
@@ -114,7 +116,7 @@ class Layout:
         if isinstance(service, Law) or self._trace.services:
             return {}
         runs_idle = facility.idle_service == "running"
-        supply = sources.supply(service, stationary=runs_idle and not self._starts_busy)
+        supply = sources.supply(service, stationary=runs_idle and not self.initial_jobs)
         if not facility.makes_wait:
             self._services[name] = self._supply(supply)
             return {}
@@ -135,8 +137,8 @@ class Layout:
             return row | {"kind": _ROUTERS[type(node)], "join": join}
         if job_class in self._trace.services:
             service = self._supply(sources.recorded(self._trace.services[job_class]))
-        elif name in self._services:
-            service = self._services[name]
+        elif name in self._services or self.chain:
+            service = self._services.get(name, NONE)
         else:
             service = self._law(node.service_of(job_class, self.plan.time))  # type: ignore[arg-type]
         return row | {
@@ -168,7 +170,9 @@ class Layout:
         stride = 1
         for feed, (source, origin) in reversed(list(enumerate(self.plan.feeds, FIRST_FEED))):
             name = self.plan.origins[origin].name
-            if name in self._trace.gaps:
+            if isinstance(source, Chain):
+                supply = chain_walk(source, self.initial_jobs, self.initial_jobs + 1)
+            elif name in self._trace.gaps:
                 supply = sources.recorded(self._trace.gaps[name])
             else:
                 supply = sources.supply(source, stationary=True, stepwise=stepwise)
@@ -177,7 +181,7 @@ class Layout:
                 opening = self._supply(sources.residual(source))
             supply.fields.update(opening=opening, stride=stride, left=self._trace.length(name))
             self.fixtures[feed] = {"server": index, "origin": origin}
-            stride *= source.order
+            stride *= getattr(source, "order", 1)
 
 
 def _orbit(facility: Facility, room: int) -> Row:

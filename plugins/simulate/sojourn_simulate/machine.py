@@ -13,6 +13,7 @@ from sojourn_simulate.kernel import records
 from sojourn_simulate.kernel.loop import advance
 from sojourn_simulate.kernel.records import BIN, DWELL, JOB, PAUSED, RATIONAL, SUMS, UNLIMITED
 from sojourn_simulate.layout import Layout, Row
+from sojourn_simulate.levels import chain_walk
 
 _CHUNK = 2_000_000  # steps between returns to Python: a few hundredths of a second
 _HISTOGRAM_BYTES = 2e8
@@ -44,7 +45,7 @@ class Machine:
         self.dwell = [np.zeros(0, DWELL)] * len(layout.tallies)
         self._has_sampler = np.array([supply.sampler is not None for supply in layout.supplies])
         self._margins = np.ones(len(layout.tallies), int)
-        self._margins[[index for place, index in layout.tally_of.items() if place[0] is None]] = burst
+        self._margins[[index for place, index in layout.tally_of.items() if place[0] is None or layout.chain]] = burst
         self.tallies["limit"] = -1
         self.set(**self._counts(), **self._scales(), **fields)
         self._attend()
@@ -145,6 +146,9 @@ class Machine:
             limit = 2 * int(highest[index]) + 128
             self.dwell[index] = _enlarged(self.dwell[index], limit + self._margins[index] + 1)
             self._fill(tallies[index], ("tallies", index), {"dwell": self.dwell[index], "limit": limit})
+            if (chain := self.layout.chain) and index == self.layout.whole:
+                walk = chain_walk(chain, self.layout.initial_jobs, limit + self._burst).fields
+                self._fill(sources[-1], ("sources", len(sources) - 1), {key: walk[key] for key in ("rows", "moves")})
         if self.world["used"] > self.world["spare_limit"]:
             self._enlarge_pool()
 

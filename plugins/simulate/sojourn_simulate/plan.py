@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from sojourn.model import Fork, ForkJoin, Join, Network, Queue, Source
+from sojourn.model import Chain, Exponential, Fork, ForkJoin, Join, Model, Network, Queue, Source, Station
 from sojourn.model.routing import Stop
 
 Place: TypeAlias = tuple[str | None, str | None]
@@ -27,16 +27,22 @@ class Plan(NamedTuple):
     closed_exits: frozenset[Stop]
     """The stops that nobody leaves the network from."""
     origins: Sequence[Origin]
-    feeds: Sequence[tuple[Source, int]]
+    feeds: Sequence[tuple[Source | Chain, int]]
     time: str
     is_network: bool
     """Whether the whole differs from its one station."""
     hides_stations: bool = False
 
 
-def plan_of(model: Queue | ForkJoin | Network) -> Plan:
+def plan_of(model: Model) -> Plan:
+    if isinstance(model, Chain):
+        stop, unused = (QUEUE, "job"), Station(service=Exponential(rate=1))
+        return Plan(
+            {QUEUE: unused}, {stop: []}, frozenset(), [Origin("job", stop, 0, 1)], [(model, 0)], model.time, False
+        )
     if isinstance(model, Network):
         return _network(model)
+    assert isinstance(model, Queue | ForkJoin)
     queue = model.branch if isinstance(model, ForkJoin) else model
     names, entry = queue.class_names, QUEUE if queue is model else "fork"
     origins = [Origin(name, (entry, name), 0, rate) for name, rate in zip(names, queue.arrival_rates(), strict=True)]

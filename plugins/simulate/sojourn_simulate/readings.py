@@ -91,6 +91,7 @@ class Measured:
         self._layout, self._batches = machine.layout, batches
         self._dwell, self._bins, self._first = machine.dwell, machine.bins, machine.tallies["histograms"].copy()
         self._scale = float(machine.world["slack"]), int(machine.world["bin_shift"])
+        self._names = ("jobs",) if machine.layout.chain else METRICS
         self.places = places_of(machine.layout)
 
     def _ratio(self, place: Place, metric: str) -> Ratio:
@@ -101,7 +102,7 @@ class Measured:
     def metrics(self, station: str | None, job_class: str | None) -> Readings:
         if (station, job_class) not in self.places:
             return unvisited()
-        return {metric: partial(self._metric, (station, job_class), metric) for metric in METRICS}
+        return {metric: partial(self._metric, (station, job_class), metric) for metric in self._names}
 
     def _metric(self, place: Place, metric: str) -> Any:
         tally = self.places[place]
@@ -118,7 +119,7 @@ class Measured:
 
     def half_widths(self, place: Place, slot: float) -> dict[str, float]:
         units = dict.fromkeys(TIMES, slot) | {"throughput": 1 / slot}
-        return {metric: float(self._ratio(place, metric).half_width()) * units.get(metric, 1) for metric in METRICS}
+        return {metric: float(self._ratio(place, metric).half_width()) * units.get(metric, 1) for metric in self._names}
 
 
 def _seen(ratio: Ratio) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sojourn.hooks import Options
-from sojourn.model import Feature, ForkJoin, Network, Queue
+from sojourn.model import Feature, Model
 from sojourn.numerics.arith import DOUBLE, Matrix, Vector
 from sojourn.result.solution import Solution
 from sojourn_simulate import replications
@@ -54,6 +54,8 @@ class Snapshots:
         machine.run(UNLIMITED)
         self.jobs = int(machine.world["visits"])
         jobs, queued = log["jobs"][:, now], log["queued"][:, now]
+        if self._layout.chain:
+            return {"jobs": jobs}
         rates = (log["served"][:, end] - log["served"][:, start]) / (self._ends - self._starts)[:times, None]
         for tally in set(self.places.values()):
             rates[..., tally] = rates[..., parts_of(self._layout, tally)].sum(axis=-1)
@@ -74,11 +76,11 @@ class Snapshots:
         return found
 
 
-def simulate(model: Queue | ForkJoin | Network, options: Options, settings: Settings) -> Solution:
+def simulate(model: Model, options: Options, settings: Settings) -> Solution:
     machine, times = machine_for(model, options, settings), DOUBLE.array(options.times)
     notes = ("the momentary throughput is the mean over a tenth of a service time",)
     if is_slotted := Feature.SLOTS in model.features:
         times = np.floor(times / float(getattr(model, "slot_length", None) or 1) * (1 + 4 * DOUBLE.eps))
     times, order = np.unique(times, return_inverse=True)
     subject = Snapshots(machine, times, switches_class=Feature.CLASS_SWITCHING in model.features)
-    return replications.transient(subject, order, settings, () if is_slotted else notes)
+    return replications.transient(subject, order, settings, () if is_slotted or machine.layout.chain else notes)

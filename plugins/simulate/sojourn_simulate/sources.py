@@ -149,14 +149,21 @@ def _walk(
     order = len(hidden)
     weights = np.hstack([hidden, *(matrix for matrix, _, _ in marked)])
     weights = np.vstack([np.pad(opening, (0, weights.shape[1] - order)), weights])
-    totals = weights.sum(axis=1)
     phases, columns = np.nonzero(weights > 0)
-    steps, rows = np.zeros(len(phases), STEP), np.zeros(order + 1, ROW)
-    steps["threshold"] = weights.cumsum(axis=1)[phases, columns] / totals[phases]
+    steps = np.zeros(len(phases), STEP)
     steps["target"] = columns % order
     steps["size"], steps["mark"] = np.array([(0, 0), *(entry[1:] for entry in marked)])[columns // order].T
-    rows["first"] = np.searchsorted(phases, np.arange(order + 1))
+    return walk_of(phases, weights[phases, columns], steps, in_slots, instant)
+
+
+def walk_of(phases: Vector, weights: Vector, steps: Vector, in_slots: bool, instant: int | None = None) -> Supply:
+    """A walk whose `steps` leave these rising `phases` with these weights. Phase 0 here is the opening."""
+    totals = np.bincount(phases, weights)
+    rows = np.zeros(len(totals), ROW)
+    rows["first"] = np.searchsorted(phases, np.arange(len(totals)))
     rows["last"] = np.append(rows["first"][1:], len(phases)) - 1
+    running = np.cumsum(weights / totals[phases], dtype=np.longdouble)
+    steps["threshold"] = running - np.append(0, running)[rows["first"]][phases]
     # In slots the stay is geometric, which is an exponential time rounded up; a certain move takes one slot.
     holds = -1 / np.log1p(-np.minimum(totals[1:], 1 - DOUBLE.eps)) if in_slots else 1 / totals[1:]
     if instant is not None:

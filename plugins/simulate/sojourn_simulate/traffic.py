@@ -7,9 +7,10 @@ import numpy as np
 
 from sojourn.errors import AccuracyError, UnstableError
 from sojourn.hooks import Options
-from sojourn.model import Feature, ForkJoin, Law, Network, Queue
+from sojourn.model import Feature, Law, Model, Network
 from sojourn.model.station import Facility
-from sojourn.numerics.arith import Matrix
+from sojourn.numerics.arith import DOUBLE, Matrix
+from sojourn.numerics.distributions import Atoms, Table
 from sojourn.result.solution import Readings, Solution
 from sojourn_simulate import steady
 from sojourn_simulate.intervals import Ratio
@@ -26,13 +27,16 @@ _LEAST_STAYS = 500  # at each station, or passages
 _RUNAWAY = 100_000  # jobs at one station that show a steady climb to be no passing peak
 
 
-def machine_for(model: Queue | ForkJoin | Network, options: Options, settings: Settings) -> Machine:
+def machine_for(model: Model, options: Options, settings: Settings) -> Machine:
     plan, start = plan_of(model), options.initial_jobs
     repeats = options.times is not None or isinstance(options.passage, int)
-    layout = Layout(plan, Trace(settings.gaps, settings.services), starts_afresh=repeats, starts_busy=start > 0)
+    layout = Layout(plan, Trace(settings.gaps, settings.services), starts_afresh=repeats, initial_jobs=start)
     burst = start + sum(origin.population for origin in plan.origins) + max(map(len, plan.links.values()))
-    burst += max((source.max_batch for source, _ in plan.feeds), default=0)
-    machine = Machine(layout, options.seed, burst, initial_jobs=start, blocks=Feature.BLOCKING in model.features)
+    if layout.chain:
+        machine = Machine(layout, options.seed, burst + layout.chain.longest_jumps[1], is_chain=True, first_level=start)
+    else:
+        burst += max((getattr(source, "max_batch", 1) for source, _ in plan.feeds), default=0)
+        machine = Machine(layout, options.seed, burst, initial_jobs=start, blocks=Feature.BLOCKING in model.features)
     if isinstance(options.passage, int):
         machine.set(watch=records.CLIMB if options.passage >= start else records.FALL, target=options.passage)
     elif options.passage:
@@ -43,7 +47,7 @@ def machine_for(model: Queue | ForkJoin | Network, options: Options, settings: S
 class Traffic:
     """A machine as the subject of a steady run."""
 
-    def __init__(self, model: Queue | ForkJoin | Network, machine: Machine, replay: int) -> None:
+    def __init__(self, model: Model, machine: Machine, replay: int) -> None:
         self.machine, self._layout, self._replay = machine, machine.layout, replay
         self._stations = [self._layout.tally_of[name, None] for name in self._layout.facilities]
         self._is_passage, self._goal, self.expected = bool(machine.world["watch"]), 0, 0.0
@@ -155,7 +159,7 @@ def _heavy_tails(layout: Layout) -> list[tuple[str, str, Law]]:
     return [entry for entry in laws if not entry[2].order and entry[2].moment(3) == math.inf]
 
 
-def _check_finite_means(model: Queue | ForkJoin | Network, layout: Layout) -> None:
+def _check_finite_means(model: Model, layout: Layout) -> None:
     closed = model.routing.closed_stops if isinstance(model, Network) else frozenset()
     for name, job_class, law in _heavy_tails(layout):
         facility = layout.facilities[name]
@@ -167,7 +171,10 @@ def _check_finite_means(model: Queue | ForkJoin | Network, layout: Layout) -> No
             )
 
 
-def simulate(model: Queue | ForkJoin | Network, options: Options, settings: Settings) -> Solution:
+def simulate(model: Model, options: Options, settings: Settings) -> Solution:
+    if options.passage == options.initial_jobs:
+        at_once = Table(np.ones(1), DOUBLE) if Feature.SLOTS in model.features else Atoms.at(0, DOUBLE)
+        return Solution({"passage_time": at_once}, 0.0)
     machine = machine_for(model, options, settings)
     layout, trace = machine.layout, Trace(settings.gaps, settings.services)
     replay = sum(trace.length(origin.name) for origin in layout.plan.origins) if any(trace) else 0

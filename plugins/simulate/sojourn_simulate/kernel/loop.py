@@ -79,6 +79,7 @@ def _launch(w: Record) -> None:
         push(w, CALENDAR, feed, draw(w, source_at(w, job_at(w, feed).server).opening), ARRIVE)
     for index in range(w.origin_count):
         enter(w, index, origin_at(w, index).population)
+    count(w, w.watched, w.first_level, 0)
     for _ in range(w.initial_jobs):
         index, chance = 0, uniform(w)
         while chance >= origin_at(w, index).threshold:
@@ -145,7 +146,12 @@ def _handle(w: Record, j: int, event: int) -> None:
         move(w, j)
     elif event == ARRIVE:
         source = source_at(w, job.server)
-        enter(w, job.origin + source.mark, source.size if source.size < source.left else source.left)
+        if w.is_chain:  # the mark of a move is the level that it leads to
+            count(w, w.watched, source.mark - tally_at(w, w.watched).jobs, 0)
+            sums_at(w, w.watched).served += 1
+            w.visits += 1
+        else:
+            enter(w, job.origin + source.mark, source.size if source.size < source.left else source.left)
         source.left -= source.size
         if source.left > 0:
             push(w, CALENDAR, j, w.now + draw(w, job.server), ARRIVE)

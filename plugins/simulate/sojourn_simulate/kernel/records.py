@@ -43,7 +43,8 @@ WORLD = _record(
     """jobs stations stops origins sources tallies sums bins probes log
     station_count stop_count origin_count source_count tally_count feed_count probe_count bin_count bin_shift
     fixtures used free spare_limit carried dirty orbiting random attention work work_limit visits visit_limit
-    blocks initial_jobs watch target watched passages in_passage probe logged log_limit launched""",
+    blocks is_chain first_level initial_jobs watch target watched passages in_passage
+    probe logged log_limit launched""",
     "now epoch horizon slack passage_start",
 )
 JOB = _record(
