@@ -46,13 +46,11 @@ def _error(workload: Workload) -> float:
     def worst(values: Number, errors: Number) -> float:
         return float(((errors @ abs(columns)) / (abs(values @ columns) + 1e-300)).max())
 
-    error = worst(workload.busy, workload.busy_errors)
-    if mean := workload.expansion(1):
-        error = max(error, worst(mean.rows[1], mean.errors[1]))
-    higher = 4 * error
-    if inputs.order > 1 and (third := workload.expansion(3) or workload.expansion(2)):
-        higher = max(higher, worst(third.rows[-1], third.errors[-1]))
-    return max(error, min(higher, workload.tol))
+    error = higher = worst(workload.busy, workload.busy_errors)
+    orders = (3, 2, 1) if inputs.order > 1 else (1,)
+    if found := next(filter(None, map(workload.expansion, orders)), None):
+        error, higher = max(error, worst(found.rows[1], found.errors[1])), worst(found.rows[-1], found.errors[-1])
+    return max(error, min(max(4 * error, higher), workload.tol))
 
 
 def analyze(model: Queue, options: Options) -> Solution:

@@ -165,6 +165,7 @@ class Delay:
             decay=0 if self.arith.rational else self.workload.decay,
             tol=self.workload.tol,
             rough=rough,
+            span=8 if self.arith.native and self.inputs.order < 4 else 4,  # for few phases, calls cost more than points
             density_rough=(lambda: self._rough(spreads=True)) if self.with_service else None,
             atoms=kinks.jumps(rough),
         )

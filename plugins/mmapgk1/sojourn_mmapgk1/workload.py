@@ -53,14 +53,17 @@ class Workload:
         self.busy = inputs.phase - self.idle if inputs.order > 1 else self.arith.ones(1) * inputs.load
         self.busy_errors = self.idle_errors + 2 * self.arith.eps * abs(inputs.phase) * (inputs.order > 1)
         self._column = int(inputs.phase.argmax())
-        self._expansions: dict[int, Expansion | None] = {}
+        self._longest: Expansion | None = None
         self.along_line = shared(self.at)
 
     def expansion(self, order: int) -> Expansion | None:
         """Up to this order; None if the moment of that order diverges."""
-        if order not in self._expansions:
-            self._expansions[order] = self._expand(order)
-        return self._expansions[order]
+        if self._longest is None or len(self._longest.rows) <= order:
+            found = self._expand(order)
+            self._longest = found or self._longest
+            return found
+        rows, errors, laws = self._longest
+        return Expansion(rows[: order + 1], errors[: order + 1], [law[: order + 2] for law in laws])
 
     def _expand(self, order: int) -> Expansion | None:
         inputs, arith, column = self.inputs, self.arith, self._column
