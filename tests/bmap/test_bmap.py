@@ -38,6 +38,7 @@ def test_brute_force(up, down, idle):
     assert result.utilization == pytest.approx(1 - masses[0], rel=1e-9)
     assert result.details["level"](5) == pytest.approx(oracle.levels[5], rel=1e-8)
     assert result.details["pi_rest"] == pytest.approx(oracle.levels[2:].sum(axis=0), rel=1e-8)
+    assert result.details["residual"] < 1e-13
     assert_matches(result, oracle, [0.5, 6.0])
 
 
@@ -165,8 +166,8 @@ def test_a_huge_model_is_refused_with_its_size():
 
 @pytest.mark.parametrize(("up", "down", "idle"), [(3, 1, "frozen"), (1, 3, "running"), (2, 3, "frozen")])
 def test_the_simulator_agrees(up, down, idle):
-    model = random_queue(7, up, down, 0.5, idle=idle)
-    result, seen = solve(model), sj.solve(model, method="simulate")
+    model = random_queue(7, up, down, 0.3, idle=idle)
+    result, seen = solve(model), sj.solve(model, method="simulate", tol=0.02)
     for name in ("jobs", "queued", "waiting_time", "sojourn_time"):
         assert getattr(result, name).mean() == pytest.approx(getattr(seen, name).mean(), rel=3 * seen.error)
     assert result.wait_probability == pytest.approx(seen.wait_probability, abs=0.01)

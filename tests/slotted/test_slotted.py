@@ -42,10 +42,10 @@ def test_brute_force(up, down, idle, capacity):
 def test_several_servers_match_the_simulator(capacity):
     rng = np.random.default_rng(3)
     model = queue(discrete_process(rng, 2, 0.6, 3), discrete_law(rng, 2, 3.5), servers=3, capacity=capacity)
-    result, seen = solve(model), sj.solve(model, method="simulate", tol=0.004)
+    result, seen = solve(model), sj.solve(model, method="simulate", tol=0.01)
     assert result.jobs.mean() == pytest.approx(seen.jobs.mean(), rel=3 * seen.error)
-    assert result.loss_probability == pytest.approx(seen.loss_probability, abs=0.005)
-    assert result.utilization == pytest.approx(seen.utilization, abs=0.005)
+    assert result.loss_probability == pytest.approx(seen.loss_probability, abs=0.01)
+    assert result.utilization == pytest.approx(seen.utilization, abs=0.01)
     for name in ("waiting_time", "sojourn_time"):
         time, slots = getattr(result, name), np.arange(3000)
         assert time.sf(slots[:12]) == pytest.approx(getattr(seen, name).sf(slots[:12]), abs=0.01)

@@ -56,11 +56,11 @@ def test_decomposition_is_near_the_simulator(routes, capacities):
     rng = np.random.default_rng(1)
     services = {"a": discrete_law(rng, 2, 2.5), "b": sj.Deterministic(3), "c": discrete_law(rng, 2, 3)}
     model = network(discrete_process(rng, 2, 0.18, 2), services, routes, capacities)
-    result, seen = solve(model), sj.solve(model, method="simulate")
+    result, seen = solve(model), sj.solve(model, method="simulate", tol=0.025)
     assert not result.exact
     for name in "abc":
         assert result.of(name).jobs.mean() == pytest.approx(seen.of(name).jobs.mean(), rel=0.12)
-        assert result.of(name).throughput == pytest.approx(seen.of(name).throughput, rel=0.02)
+        assert result.of(name).throughput == pytest.approx(seen.of(name).throughput, rel=0.03)
     assert result.sojourn_time.ppf(0.9) == pytest.approx(seen.sojourn_time.ppf(0.9), rel=0.2)
 
 

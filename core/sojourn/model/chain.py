@@ -251,7 +251,7 @@ class Chain(Model):
     @lazy
     def _pace(self) -> float:
         """The fastest change of level by the repeating blocks."""
-        return float(sum(abs(jump) * block.sum(axis=1) for jump, block in self._later()[0].items()).max())
+        return float(np.sum([abs(jump) * block.sum(axis=1) for jump, block in self._later()[0].items()], axis=0).max())
 
     @property
     def drift(self) -> float | None:

@@ -26,9 +26,8 @@ def queue_chain(model: Model, top: int | None, arith: Arith) -> Chain:
     if reason := (slot_blocks if queue.time == "slotted" else blocks).refusal(queue):
         raise NoMethodError(f"this queue has no chain of blocks on its number of jobs: the builder {reason}")
     if top is not None:
-        top = values.inside(
-            "top", lambda value: values.whole(value, queue.room if queue.retrial else queue.servers), top
-        )
+        least = queue.room if queue.retrial else queue.servers
+        top = values.inside("top", lambda value: values.whole(value, least), top)
         if not queue.retrial:
             queue = queue.replace(capacity=min(top, queue.capacity if isinstance(queue.capacity, int) else top))
     with arith.active():

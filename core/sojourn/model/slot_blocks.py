@@ -5,12 +5,11 @@ A state is (arrival phase, service phase); with several servers the service phas
 """
 
 from functools import cache, reduce
-from typing import Any
 
 import numpy as np
 
+from sojourn.model.blocks import service_phases
 from sojourn.model.features import Feature
-from sojourn.model.laws import Law
 from sojourn.model.queue import Queue
 from sojourn.numerics.arith import Arith, Matrix, Vector
 from sojourn.numerics.lazy import lazy
@@ -58,13 +57,6 @@ def repeats_from(queue: Queue) -> int:
     return 2 * queue.servers if queue.servers > 1 else max_down(queue)
 
 
-def _as_law(service: Any, arith: Arith) -> Phases:
-    if isinstance(service, Law):
-        return service.phase_form(arith)
-    stream = service.stream(arith)  # of one phase, so a geometric law
-    return Phases(arith.ones(1), stream.d0, stream.d1[0])
-
-
 class SlotBlocks:
     """The chain of a queue for which `refusal` is empty. Call it with `arith` active; its matrices are read-only."""
 
@@ -79,7 +71,7 @@ class SlotBlocks:
     @lazy
     def law(self) -> Phases:
         """The service law of each of several servers."""
-        return _as_law(self.queue.services[0], self.arith)
+        return service_phases(self.queue.services[0], self.arith)
 
     @lazy
     def _multisets(self) -> Servers:

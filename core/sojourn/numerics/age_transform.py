@@ -77,8 +77,8 @@ class LongBatchTime(Time):
         while powers.shape[1] < length * phases:
             powers = np.concatenate([powers, powers[:, : length * phases - powers.shape[1]] @ leap], axis=1)
             leap = leap @ leap
-        weights = powers.reshape(len(s), length, phases, phases).swapaxes(1, 2).reshape(len(s) * phases, -1)
-        sums = (weights @ self._by_services).reshape(len(s), phases, -1, order + 2).swapaxes(1, 2)
+        weights: Matrix = powers.reshape(len(s), length, phases, phases).swapaxes(1, 2).reshape(len(s) * phases, -1)
+        sums: Matrix = (weights @ self._by_services).reshape(len(s), phases, -1, order + 2).swapaxes(1, 2)
         sums = sums.reshape(len(s), order, order + 2)
         solved = arith.solve(arith.eye(order) - sums[..., :order], sums[..., order + column, None])
         return solved[..., 0] @ self.queue.idle / ages.rate

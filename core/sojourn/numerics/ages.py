@@ -7,6 +7,8 @@ age x are those that stay longer than x. X is the shift within a batch plus a te
 give, so no further equation is solved. In slots, ages start at 1 and T holds probabilities.
 """
 
+from typing import Any
+
 import numpy as np
 
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
@@ -49,7 +51,7 @@ class Ages:
     def alone(self) -> Matrix:
         """By the jobs left of the oldest batch, the time that its last job spends with nobody behind it."""
         falls, visits, length = self.factors.falls, self.factors.visits, self.start.shape[1]
-        times = [visits]
+        times: list[Any] = [visits]
         while len(times) < length:
             times.append(sum(fall @ later for fall, later in zip(falls, reversed(times), strict=False)))
         stack = np.array(times)

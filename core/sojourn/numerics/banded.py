@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,7 +39,7 @@ class SteadyLevels(NamedTuple):
     def masses(self) -> Vector:
         return np.array([vector.sum() for vector in self.vectors])
 
-    def count(self, tol: float) -> Count:
+    def law(self, tol: float) -> Count:
         if self.beyond is None:
             return Table(self.masses(), self.arith)
         return RecurrentCount(self.masses(), self.beyond.first, self.beyond.walk, tol)
@@ -116,7 +116,8 @@ def repeating_levels(row: Callable[[int], Row], top: int, arith: Arith, start: V
             climbs[level] = skip_free.fold(above, factors.falls)
             for depth in range(len(factors.falls)):
                 pairs = zip(climbs[level], factors.falls[depth:], strict=False)
-                add_block(rows[level], max(top - depth, 0) - level, sum(climb @ fall for climb, fall in pairs))
+                back: Any = sum(climb @ fall for climb, fall in pairs)
+                add_block(rows[level], max(top - depth, 0) - level, back)
     length = max([len(factors.rises), *map(len, climbs.values())])
     walk = Recurrence(np.concatenate([factors.rises, arith.zeros((length - len(factors.rises), order, order))]), arith)
     vectors, first = [arith.zeros(len(blocks[0])) for blocks in rows], arith.zeros((length, order))

@@ -44,8 +44,7 @@ class BatchQueue:
     def __init__(self, arrivals: Stream, service: Stream, tol: float, *, is_running: bool, is_slotted: bool) -> None:
         self.arrivals, self.service, self.tol, self.is_slotted = arrivals, service, tol, is_slotted
         arith = self.arith = arrivals.arith
-        self.blocks = walk_blocks(arrivals, service, is_slotted=is_slotted)
-        self.factors = skip_free.factorize(*self.blocks, arith)
+        self.factors = skip_free.factorize(*walk_blocks(arrivals, service, is_slotted=is_slotted), arith)
         self.walk = Recurrence(self.factors.rises, arith)
         self.idle = self._at_zero(self._watched_at_zero(is_running))
         self.first = self.idle @ self.walk.row
@@ -72,9 +71,9 @@ class BatchQueue:
             begun = self.service.phase @ self.service.d1
             laws = qbd.limit_laws(moves, kron(self.arrivals.phase, begun / begun.sum()), self.arith)
         weights = self.walk.total.sum(axis=1)
-        return sum(law * (share / (law @ weights)) for share, law in laws)
+        return np.sum([law * (share / (law @ weights)) for share, law in laws], axis=0)
 
-    def levels(self, count: int) -> Matrix:
+    def _levels(self, count: int) -> Matrix:
         """The probabilities by phase of the walk's levels below `count`."""
         return np.concatenate([self.idle[None], self.walk.blocks(self.first, count - 1)])
 
@@ -83,7 +82,7 @@ class BatchQueue:
         if not self.is_slotted:
             return walked(level)
         moves = enumerate([self.arrivals.d0, *self.arrivals.batches])
-        return sum(d.T @ walked(level - size).reshape(len(d), -1) for size, d in moves).reshape(-1)
+        return np.sum([d.T @ walked(level - size).reshape(len(d), -1) for size, d in moves], axis=0).reshape(-1)
 
     def _state(self, level: int) -> Vector:
         return self.walk.states(self.first, np.array([level - 1]))[0]
@@ -110,7 +109,7 @@ class BatchQueue:
         if not self.is_slotted:
             return RecurrentCount(self.idle.sum(keepdims=True), self.first, walk, self.tol)
         sizes = np.array([self.arrivals.d0, *self.arrivals.batches]).sum(axis=2).repeat(self.service.order, axis=1)
-        levels, closing = self.levels(len(sizes)), self.arith.zeros(walk.size)
+        levels, closing = self._levels(len(sizes)), self.arith.zeros(walk.size)
         head = [levels[: n + 1].reshape(-1) @ sizes[n::-1].reshape(-1) for n in range(len(sizes))]
         for chances in sizes:
             closing = walk.back(closing)

@@ -235,7 +235,7 @@ class Levels(NamedTuple):
     total: Matrix
     error: float
 
-    def count(self, arith: Arith) -> MatrixGeometricCount:
+    def count(self, arith: Arith) -> MatrixGeometricCount:  # type: ignore[override]
         """The law of the level."""
         return MatrixGeometricCount(self.boundary.sum(keepdims=True), self.first, self.r, arith, total=self.total)
 

@@ -31,13 +31,24 @@ class Factors(NamedTuple):
     `error` bounds the relative change of the blocks for which all this is exact.
     """
 
+    blocks: tuple[Matrix, Matrix, Matrix]
     falls: Matrix
     climbs: Matrix
     visits: Matrix
     rises: Matrix
     iterations: int
-    residual: float
     error: float
+
+    def residual(self) -> float:
+        """What `falls` leave of their equations, relative to the fastest rate out of a phase."""
+        (downs, local, ups), falls = self.blocks, self.falls
+        climbs, leaving = fold(ups, falls), downs.sum(axis=(0, 2)) + ups.sum(axis=(0, 2))
+        local = with_diagonal(local, leaving)
+        within = local + sum(climb @ fall for climb, fall in zip(climbs, falls, strict=False))
+        left = downs + within @ falls
+        for height, climb in enumerate(climbs[: len(falls) - 1], 1):
+            left[:-height] += climb @ falls[height:]
+        return float(abs(left).sum(axis=(0, 2)).max() / abs(local).max())
 
     def moment_error(self, first: Vector, total: Matrix) -> float:
         """The relative error of the first three moments of the levels, given (I - Σ rises)⁻¹ and what it sums."""
@@ -121,8 +132,10 @@ def _by_reduction(downs: Matrix, local: Matrix, ups: Matrix, arith: Arith) -> Fa
     falls = (lowest @ down).reshape(order, -1, order).transpose(1, 0, 2)[::-1][: len(downs)]
     climbs, visits = fold(ups, falls), lowest[:, :order]
     # G is stochastic, so its row sums show what rounding has left.
-    residual = float(abs(falls.sum(axis=(0, 2)) - 1).max())
-    return Factors(falls, climbs, visits, climbs @ visits, descent.iterations, residual, descent.error + residual)
+    rounding = float(abs(falls.sum(axis=(0, 2)) - 1).max())
+    return Factors(
+        (downs, local, ups), falls, climbs, visits, climbs @ visits, descent.iterations, descent.error + rounding
+    )
 
 
 def _gap(new: Matrix, old: Matrix, arith: Arith) -> float:
@@ -202,7 +215,8 @@ def _settled(down: Matrix, local: Matrix, ups: Matrix, g: Matrix, spent: int, ar
         gap = _gap(better, g, arith)
         if gap <= noise or (newton_steps > 1 and _has_stalled(previous, gap, arith)):
             rises = climbs @ visits
-            factors = Factors(better[None], climbs, visits, rises, spent + iterations, gap, gap + noise)
+            blocks = down[None], local, ups
+            factors = Factors(blocks, better[None], climbs, visits, rises, spent + iterations, gap + noise)
             return factors if _contracts(rises, arith) else None
         if newton_steps or (iterations > 4 and gap * min(gap / previous, 1) ** patience > noise):
             weights, shifted = visits @ climbs, g - g.sum(axis=0) / order
@@ -265,7 +279,7 @@ def _skip_free_up(downs: Matrix, local: Matrix, ups: Matrix, arith: Arith) -> Fa
             if length > 4 and (4 * leaving <= length * falling).all():
                 visits = occupancy(within, -within.sum(axis=1), arith)
                 error = error / length + (4 + 2 * float((leaving / falling).max())) * arith.eps
-            return Factors(falls, ups, visits, ups @ visits, iterations, gap, error)
+            return Factors((downs, local, ups), falls, ups, visits, ups @ visits, iterations, error)
         flow = rising - r @ falling
         residual, times = with_diagonal(up + r @ within, r @ flow - flow), arith.inv(-within)
         step = _newton_step((drops @ times).transpose(0, 2, 1), r.T, (residual @ times).T, arith).T

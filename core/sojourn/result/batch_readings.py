@@ -20,7 +20,7 @@ _CHEAP_ORDER = 400  # beyond it, inverting a transform of the order of the phase
 def _time(queue: BatchQueue, ages: Ages, *, is_wait: bool) -> Variable:
     classes, length, _ = ages.start.shape
     has_transform = not queue.is_slotted and len(queue.service.batches) == 1
-    if has_transform and classes * length > 4 and ages.start.size > _CHEAP_ORDER:
+    if has_transform and classes * length > 4 and ages.start.size > (_CHEAP_ORDER if queue.arith.native else 60):
         from sojourn.numerics.age_transform import LongBatchTime
 
         return LongBatchTime(queue, ages, is_wait=is_wait)

@@ -50,7 +50,7 @@ def applicable(model: Model, options: Options) -> Verdict:
         return refusal
     cost = skip_free.seconds(*shape)
     if is_textbook(model) and (longest > 1 or isinstance(model.arrival, BMAP)):
-        # It goes first for BMAP/M/1, whose intermediates only it gives; but a large model must not pass for a small one.
+        # Only it gives the intermediates of BMAP/M/1, so it goes first; but no large model may pass for a small one.
         cost = max(cost / 20, _NOT_SMALL) if cost > _NOT_SMALL else cost / 20
     elif longest == 1 == service.max_batch:
         cost *= 4  # without batches it is no match for a solver that uses the rank of the blocks

@@ -36,7 +36,7 @@ def _settled(model: Chain, options: Options) -> Solution:
     details = _details(model, options, levels.vector) | {"levels": levels.vectors}
     if levels.beyond:
         details |= factor_details(levels.beyond.factors, levels.beyond.walk)
-    return Solution({"jobs": lambda: levels.count(options.tol)}, levels.error, details)
+    return Solution({"jobs": lambda: levels.law(options.tol)}, levels.error, details)
 
 
 def _growing(model: Chain, options: Options) -> Solution:

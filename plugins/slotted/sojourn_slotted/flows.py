@@ -123,7 +123,7 @@ def _level_vectors(blocks: SlotBlocks) -> Matrix:
     if levels.beyond is None:
         return np.array(levels.vectors)
     first, walk, _ = levels.beyond
-    count = min(int(levels.count(1).quantile(np.array([1 - 1e-4]), np.array([1e-4]))[0]), _LONGEST) + 4 * walk.length
+    count = min(int(levels.law(1).quantile(np.array([1 - 1e-4]), np.array([1e-4]))[0]), _LONGEST) + 4 * walk.length
     rest = walk.states(first, np.array([count]))[0].reshape(walk.length, -1).sum(axis=0) @ walk.total
     return np.concatenate([levels.vectors, walk.blocks(first, count), rest[None]])
 

@@ -76,7 +76,7 @@ class Station:
 
     @lazy
     def jobs(self) -> Count:
-        return self.levels.count(self.tol)
+        return self.levels.law(self.tol)
 
     @lazy
     def queued(self) -> Count:
