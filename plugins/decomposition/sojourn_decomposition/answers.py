@@ -1,6 +1,6 @@
 """One desk, solved through the selector."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -15,24 +15,35 @@ from sojourn.numerics.shapes import DeferredTime
 from sojourn.result import Metrics, Readings, Result
 from sojourn_decomposition.borrowed import ALONE, borrowed_count, borrowed_time
 from sojourn_decomposition.layout import Traffic
-from sojourn_decomposition.stand_ins import Feed, StandIn, stand_ins
+from sojourn_decomposition.stand_ins import Feed, StandIn, crowding, is_plain, stand_ins
 
 _TOL = 1e-5  # far below the error of the decomposition, and it spares the stations' methods their refinements
+_SECONDS = 0.5  # a simpler stand-in is preferred to one that would take longer
+
+
+def _quick_first(candidates: Iterator[StandIn]) -> Iterator[StandIn]:
+    slow = []
+    for stand_in in candidates:
+        if selector.methods(stand_in.queue, tol=_TOL)[0].cost <= _SECONDS:
+            yield stand_in
+        else:
+            slow.append(stand_in)
+    yield from slow
 
 
 def _solved(traffic: Traffic, row: int, feed: Feed) -> tuple[StandIn, Result]:
-    name, refusals = traffic.layout.desks[row].name, []
-    for stand_in in stand_ins(traffic, row, feed):
+    desk, candidates, failures = traffic.layout.desks[row], stand_ins(traffic, row, feed), []
+    for stand_in in candidates if is_plain(desk) else _quick_first(candidates):
         try:
             return stand_in, selector.solve(stand_in.queue, tol=_TOL)
         except NoMethodError as refusal:
-            refusals.append(refusal)
+            failures.append(refusal)
         except UnstableError as error:
             cause = str(error).removeprefix("the queue is unstable: ")
-            raise UnstableError(f"station {name!r} is unstable: {cause}", error.load) from None
+            raise UnstableError(f"station {desk.name!r} is unstable: {cause}", error.load) from None
         except AccuracyError as error:
-            raise AccuracyError(f"station {name!r}: {error}") from None
-    raise NoMethodError(f"no method solves station {name!r} alone; ask for method='simulate'", refusals[0].reasons)
+            raise AccuracyError(f"station {desk.name!r}: {error}") from None
+    raise NoMethodError(f"no method solves station {desk.name!r} alone; ask for method='simulate'", failures[0].reasons)
 
 
 def wait_and_service(wait: Variable, service: Law) -> Variable:
@@ -79,7 +90,7 @@ class Answer:
         if not self.has_pace:
             self.work = by_work * (jobs - np.array([part.queued.mean() for part in self._parts])) / flows
         if not self.is_split:
-            return np.maximum(jobs / flows - self.work, 0)
+            return np.maximum(jobs / flows - self.work * self.stand_in.shrink, 0)
         return np.maximum(jobs - flows @ self.work, 0) * (1 / flows.sum() if station.makes_wait else by_work / flows)
 
     @property
@@ -100,7 +111,8 @@ class Answer:
         }
 
     def wait_probability(self, index: int) -> float:
-        return float(self._parts[index].wait_probability)
+        chance = float(self._parts[index].wait_probability)
+        return chance if self.stand_in.shrink == 1 else float(crowding(chance, self.desk.station.servers))
 
     def utilization(self, index: int) -> float:
         station = self.desk.station

@@ -68,7 +68,7 @@ class _Rounds:
 
         def step(logs: Vector) -> tuple[Vector, Vector]:
             rates = layout.open_rates(self._passing(logs))
-            return -np.log(np.maximum(self.cycles.loads(rates)[rows], 1)), rates
+            return -np.log(np.maximum(layout.loads(rates)[rows], 1)), rates
 
         logs, rates, _ = settle(step, np.zeros(len(rows)), 0.02, "the overloads")
         throughputs = self.cycles.first_throughputs(rates)

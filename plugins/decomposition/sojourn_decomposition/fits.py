@@ -1,14 +1,13 @@
 """A small arrival process for each desk, with the excess that the desk feels."""
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
 from sojourn.model import Law, Source
 from sojourn.numerics.arith import Vector
 from sojourn.numerics.lazy import lazy
-from sojourn_decomposition.bursts import moments_of
+from sojourn_decomposition.bursts import Moments, moments_of
 from sojourn_decomposition.layout import Traffic
 from sojourn_decomposition.spectra import Spectra
 from sojourn_decomposition.stand_ins import Feed, marked, poisson, shared, small_law
@@ -46,28 +45,34 @@ class Fits:
         return self.layout.members @ self.layout.links.sum(axis=0) == 0
 
     def _stages(self, row: int) -> int:
+        """The most phases for a smooth stream; the servers' own phases multiply them."""
         servers = self.spectra.servers[row]
         return 6 if servers == 1 else 3 if servers <= 4 else 2
 
-    def _sources(self, row: int) -> tuple[Mapping[str, Source], bool] | None:
-        """The sources of a desk that nothing else feeds, and whether they are unchanged; None if they are too large."""
-        desk = self.layout.desks[row]
+    def _sources(self, row: int) -> Feed | None:
+        """The sources of a desk that nothing else feeds, with small laws for costly ones; None if a fit does better."""
+        desk, is_single = self.layout.desks[row], self.spectra.servers[row] == 1
         given = {name: self.layout.model.arrival_of(name) for name in desk.classes}
-        if len(given) == 1 and (self.layout.laws[desk.stops.start, 1:] == (1, 1.5)).all() and desk.station.makes_wait:
-            return given, True
-        stages = self._stages(row) if len(given) == 1 else 2
-        most = _SOURCE_PHASES if len(given) == 1 and stages == 6 else stages
-        sources = {
-            name: small_law(moments_of(source), stages)
-            if isinstance(source, Law) and not 0 < source.order <= most
-            else source
-            for name, source in given.items()
-        }
-        if len(sources) > 1 and math.prod(source.order for source in sources.values()) > _SOURCE_PHASES // (
-            1 if self.spectra.servers[row] == 1 else 2
-        ):
+        is_memoryless = len(given) == 1 and desk.station.service_of(desk.classes[0]).order == 1
+        if not (desk.station.makes_wait or is_memoryless):
             return None
-        return sources, all(sources[name] is given[name] for name in given)
+        stages = self._stages(row) if len(given) == 1 else 2
+        most = _SOURCE_PHASES if len(given) == 1 and is_single else stages
+
+        def small(source: Source) -> Source:
+            is_kept = not isinstance(source, Law) or 0 < source.order <= most
+            return (
+                source
+                if is_kept or (is_memoryless and desk.station.makes_wait)
+                else small_law(moments_of(source), stages)
+            )
+
+        sources = {name: small(source) for name, source in given.items()}
+        order = math.prod(source.order for source in sources.values())
+        if len(sources) > 1 and order > (_SOURCE_PHASES if is_single else _SOURCE_PHASES // 2):
+            return None
+        is_true = all(sources[name] is given[name] for name in given)
+        return Feed(sources if len(sources) > 1 else sources[desk.classes[0]], self.felt[row], is_true=is_true)
 
     def _modulated(self, row: int) -> Source:
         desk, rate, memory = self.layout.desks[row], self.traffic.totals[row], self.memory[row]
@@ -84,17 +89,15 @@ class Fits:
         d0 = np.array([[-rising - lows.sum(), rising], [falling, -falling - highs.sum()]])
         return marked(d0, [np.diag(pair) for pair in zip(lows, highs, strict=True)], desk.classes)
 
-    def feed(self, row: int) -> tuple[Feed, bool]:
-        """The desk's feed before any correction, and whether it is the true stream."""
+    def feed(self, row: int) -> Feed:
+        """Before any correction."""
         desk, spectra, felt, wanted = self.layout.desks[row], self.spectra, self.felt[row], self.spectra.felt[row]
-        if self.is_direct[row] and not spectra.shares_server[row] and (found := self._sources(row)):
-            sources, is_true = found
-            return Feed(sources if len(sources) > 1 else sources[desk.classes[0]], felt), is_true
+        if self.is_direct[row] and (found := self._sources(row)):
+            return found
         if abs(felt) < _NEGLIGIBLE or (spectra.is_delay[row] and not desk.sheds):
-            return Feed(poisson(desk, self.traffic.rates), 0.0, wanted), False
+            return Feed(poisson(desk, self.traffic.rates), 0.0, wanted)
         if felt > 0:
-            return Feed(self._modulated(row), felt, wanted), False
+            return Feed(self._modulated(row), felt, wanted)
         scv = max(1 + self.size[row], 1 / min(self._stages(row), 4))
-        law = small_law(self.traffic.laws[row]._replace(mean=1 / self.traffic.totals[row], scv=scv), 4)
-        arrival = law if len(desk.classes) == 1 else shared(law.stream(), desk.classes, self.traffic.shares[desk.stops])
-        return Feed(arrival, (scv - 1) * self.heard[row], wanted), False
+        gaps = Moments(1 / self.traffic.totals[row], scv, 1.5)
+        return Feed(shared(small_law(gaps, 4), desk, self.traffic), (scv - 1) * self.heard[row], wanted)

@@ -54,8 +54,7 @@ def renewal_feeds(traffic: Traffic) -> Callable[[int], Feed]:
     def feed(row: int) -> Feed:
         desk, scv = layout.desks[row], max(1 + float(excesses[row]), 0)
         law = small_law(Moments(1 / traffic.totals[row], scv, 1.5 * 2 * scv / (1 + scv)), _STAGES)
-        arrival = law if len(desk.classes) == 1 else shared(law.stream(), desk.classes, traffic.shares[desk.stops])
-        return Feed(arrival, float(law.scv) - 1, scv - 1)
+        return Feed(shared(law, desk, traffic), float(law.scv) - 1, scv - 1)
 
     return feed
 

@@ -9,6 +9,7 @@ from sojourn.numerics.journeys import longest
 from sojourn.numerics.shapes import DeferredTime, ShiftedTime, known_moments, time_like
 from sojourn_decomposition.answers import Answer
 from sojourn_decomposition.layout import Layout
+from sojourn_decomposition.stand_ins import crowding
 
 _IN_STEP = "the longest of a fork's tasks is fitted, allowing for the arrivals that they share"
 _POWER = 1.6  # gives the known mean of two M/M/1 branches to within 1% at any load
@@ -21,7 +22,7 @@ def _correlation(layout: Layout, answer: Answer, stop: int) -> float:
     wait, load = float(answer.delay[index]), float(answer.rates @ answer.work) / desk.speed
     if not 0 < wait < math.inf or not 0 < load < 1:
         return 0.0
-    of_service = load ** (math.sqrt(2 * desk.speed + 2) - 1) * mean * scv / (2 * desk.speed * (1 - load))
+    of_service = crowding(load, desk.station.servers) * mean * scv / (2 * desk.speed * (1 - load))
     variance = wait**2 * (2 / load - 1)
     return max(1 - of_service / wait, 0) ** _POWER * variance / (variance + scv * mean**2)
 

@@ -39,8 +39,8 @@ class Origin(NamedTuple):
 class Layout:
     """The stops of desks come first, then those of forks, joins and round robins.
 
-    `links` holds the chance that a job or task goes from stop to stop; the tasks that reach a join count for a
-    fraction of a job each. `members` marks each desk's stops, and `visits` has a row for each closed chain.
+    `links` holds the chance that a job or task goes from stop to stop; a task that reaches a join counts for
+    about its chance of being the last. `members` marks each desk's stops, and `visits` has a row for each closed chain.
     """
 
     def __init__(self, model: Network) -> None:
@@ -67,22 +67,35 @@ class Layout:
         self.visits = np.array([self._by_stop(chain[0]) for chain in routing.chains]).reshape(-1, len(self.stops))
         self.populations = np.array([sum(model.classes[c].population or 0 for c in chain) for chain in routing.chains])
         self.speeds = np.array([desk.speed for desk in self.desks])
-        self.links = self._links()
+        self.links, self._moves = self._routes()
 
     def _by_stop(self, origin: str) -> Vector:
         visits = self.model.visits(DOUBLE)[origin]
         return np.array([visits.get(stop, 0.0) for stop in self.stops])
 
-    def _links(self) -> Matrix:
+    def _routes(self) -> tuple[Matrix, Matrix]:
         links = np.zeros((len(self.stops), len(self.stops)))
         for stop, targets in self.model.routing.links.items():
             for target, probability in targets:
                 links[self.index[stop], self.index[target]] += float(probability)
-        if self.forks:
-            rates = np.array([self._by_stop(origin) for origin in self.model.routing.entries]).sum(axis=0)
-            joins = [row for row, stop in enumerate(self.stops) if isinstance(self.model.stations[stop[0]], Join)]
-            links[:, joins] *= rates[joins] / (rates @ links[:, joins])
-        return links
+        if not self.forks:
+            return links, links
+        moves, joins = links.copy(), self.stops_of(Join)
+        moves[:, joins] = 0
+        for fork in self.forks:
+            name, job_class = self.stops[fork]
+            moves[fork, self.index[getattr(self.model.stations[name], "join", ""), job_class]] = 1
+        offered = self.model.offered_rates()
+        rates = np.array([offered.get(stop, 0.0) for stop in self.stops])
+        stays = self.laws[:, 0] / np.maximum(1 - self.loads(rates), 0.05)[self.desk_of]
+        links[:, joins] *= np.square(np.append(stays, np.full(len(links) - self.served, stays.mean())))[:, None]
+        rates += self.visits.sum(axis=0)
+        links[:, joins] *= rates[joins] / (rates @ links[:, joins])
+        return links, moves
+
+    def loads(self, rates: Vector) -> Vector:
+        """By desk, with these rates at the stops."""
+        return np.bincount(self.desk_of, rates[: self.served] * self.laws[:, 0]) / self.speeds
 
     @lazy
     def forks(self) -> list[int]:
@@ -109,7 +122,7 @@ class Layout:
         entering = self.entering if only is None else self.entering * (np.arange(len(rates)) == only.stop)
         if self.origins:
             kept = np.flatnonzero(~self.visits.any(axis=0))
-            moves = (passing[:, None] * self.links)[kept][:, kept]
+            moves = (passing[:, None] * self._moves)[kept][:, kept]
             rates[kept] = DOUBLE.solve_left(entering[kept], np.eye(len(kept)) - moves)
         return rates
 
@@ -133,8 +146,7 @@ class Traffic:
         ]
         self.means, self.scvs, self.skews = np.array(self.laws).T
         self.offered = self.totals * self.means / layout.speeds
-        work = (rates * passing)[: layout.served] * layout.laws[:, 0]
-        self.loads = np.bincount(layout.desk_of, work) / layout.speeds
+        self.loads = layout.loads(rates * passing)
 
     @lazy
     def onward(self) -> Matrix:

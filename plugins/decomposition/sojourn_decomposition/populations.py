@@ -23,17 +23,13 @@ class Cycles:
         self.sees = np.maximum(1 - 1 / np.maximum(reaching, 1), 1e-6)
         self.powers = np.sqrt(2 * np.array([desk.station.servers for desk in layout.desks]) + 2) - 1
 
-    def loads(self, rates: Vector) -> Vector:
-        layout = self.layout
-        return np.bincount(layout.desk_of, rates[: layout.served] * layout.laws[:, 0]) / layout.speeds
-
     def seen(self, throughputs: Vector) -> Vector:
         rates = throughputs @ self.layout.visits
         rates[: self.layout.served] *= self.sees[self.layout.desk_of]
         return rates
 
     def _spare(self, open_rates: Vector) -> Vector:
-        loads = self.loads(open_rates) * self.demands.any(axis=0)
+        loads = self.layout.loads(open_rates) * self.demands.any(axis=0)
         if loads.max() >= 1:
             name, load = self.layout.desks[loads.argmax()].name, float(loads.max())
             raise UnstableError(f"station {name!r} is unstable: the open jobs alone load it to {load:.6g}", load)

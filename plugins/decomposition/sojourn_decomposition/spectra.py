@@ -14,10 +14,10 @@ from sojourn.numerics.arith import Matrix, Vector
 from sojourn.numerics.lazy import lazy
 from sojourn_decomposition.bursts import burst_of, excess, renewal_burst
 from sojourn_decomposition.layout import Traffic
-from sojourn_decomposition.stand_ins import variability
+from sojourn_decomposition.stand_ins import crowding, variability
 
-_STEP = 1.25  # between the logarithms of frequencies; the trapezoid rule is then good to about 0.2%
-_PASSES, _REFINEMENTS = 2, 2  # the filters depend on the waits so weakly that more change the result by under 0.1%
+_STEP = 1.5  # between the logarithms of frequencies; the trapezoid rule is then good to about 0.5%
+_PASSES, _REFINEMENTS = 2, 2  # the filters depend on the waits so weakly that more passes gain nothing measurable
 _CLIPPINGS = 4  # how many stations upstream may limit a burst's peak rate
 _FULLEST = 1 - 1e-9
 _SLOWER = 2  # a queue filters most when it is long, so it does so more slowly than it forgets on average
@@ -37,7 +37,7 @@ class Spectra:
         self.shares_server = np.array([not station.makes_wait for station in stations])
         self.servers = np.array([1 if station.speeds is not None else station.servers for station in stations])
         self.loads = np.clip(traffic.loads, 1e-6, _FULLEST)
-        self.crowding = np.where(self.is_delay, 0, self.loads ** (np.sqrt(2 * self.servers + 2) - 2))
+        self.crowding = np.where(self.is_delay, 0, crowding(self.loads, self.servers) / self.loads)
         self.pace = traffic.means / np.where(self.is_delay, 1, layout.speeds)
         self.scvs = np.where(self.shares_server, 1, traffic.scvs)
         self.patience = np.where(self.shares_server, (1 + traffic.scvs) / 2, 1)
@@ -131,40 +131,46 @@ class Spectra:
         leaving = layout.members * (rates * self.traffic.passing)
         self.outflows = leaving.sum(axis=1)
         self._mix = (leaving / self.outflows[:, None]).T
+        # A join follows the last of its branches at any moment, so their noises do not average out.
+        inside = [layout.index[stop] for stop in layout.model.routing.inside_forks]
+        self._lasting = 1 + (1 / layout.links[inside].sum(axis=1).clip(1e-12, 1) - 1) @ self._mix[inside]
         self._is_mixed = np.flatnonzero(~self.shares_server & (abs(self.work - layout.members).max(axis=1) > 1e-9))
         self._tilt = ((self.work - layout.members) * leaving)[self._is_mixed].T
 
+    @lazy
+    def _onward(self) -> Matrix:
+        """From the departures at each stop to the arrivals at the next. Servers side by side delay and blur a flow."""
+        layout, rows = self.layout, self.layout.desk_of
+        lag = self.frequencies[:, None] * (np.where(self.is_delay, 1, 1 - 1 / self.servers)[rows] * layout.laws[:, 0])
+        parallel = np.ones((len(lag), len(layout.stops)), dtype=complex)
+        blur = (1 + lag**2) / (1 + lag**2 * np.clip(layout.laws[:, 1], 0.05, 1))
+        parallel[:, : layout.served] = np.sqrt(blur) / (1 + 1j * lag)
+        return layout.links.T * parallel[:, None, :]
+
+    @lazy
+    def _injections(self) -> Matrix:
+        """By stop, what enters from the outside causes, from each desk's output and from its mix of classes."""
+        entries = np.broadcast_to(self._entries, (len(self.frequencies), *self._entries.shape))
+        if self.layout.served == len(self.pace):
+            return np.concatenate([entries, self._onward[:, :, : len(self.pace)]], axis=2)
+        return np.concatenate([entries, self._onward @ np.hstack([self._mix, self._tilt])], axis=2)
+
     def _gains(self, passed: Matrix) -> Matrix:
-        """The response of each stop's arrivals to the outside causes, and to each desk's output and class mix."""
-        layout, served, s = self.layout, self.layout.served, 1j * self.frequencies[:, None]
-        overlap = np.where(self.is_delay, 1, 1 - 1 / self.servers)[layout.desk_of]
-        lasting = (
-            layout.laws[:, 0]
-            * (1 + layout.laws[:, 1] * self.shares_server[layout.desk_of])
-            / (1 + self.shares_server[layout.desk_of])
-        )
-        parallel = np.ones((len(s), len(layout.stops)), dtype=complex)
-        parallel[:, :served] = 1 / (1 + s * (overlap * lasting))
-        onward = layout.links.T * parallel[:, None, :]
+        """The response of each stop's arrivals to the injections. The mix of classes passes after a job's stay."""
+        layout, rows, served = self.layout, self.layout.desk_of, self.layout.served
+        own = np.ones((len(passed), len(layout.stops)), dtype=complex)
         if served == len(layout.desks):
-            parallel[:, :served] = passed
-            system = onward * 1
-            system[:, :, :served] *= passed[:, None, :]
-            outputs = onward[:, :, :served]
+            own[:, :served] = passed
+            system = self._onward * -own[:, None, :]
         else:
-            outputs = onward @ self._mix
-            stay = np.where(
-                self.is_delay, 0, (self.waits + self.pace) * np.where(self.shares_server, self.patience, 1 / 2)
-            )
-            ordered = 1 / (1 + s * stay)
-            own = np.ones_like(parallel)
-            own[:, :served] = ordered[:, layout.desk_of] * self.traffic.passing[:served]
-            queued = passed - ordered * (self.outflows / self.traffic.totals)
-            system = onward * own[:, None, :]
-            system[:, :, :served] += (outputs * queued[:, None, :])[:, :, layout.desk_of] * self.sizes
-        entries = np.broadcast_to(self._entries, (len(s), *self._entries.shape))
-        causes = np.concatenate([entries, outputs, onward @ self._tilt], axis=2)
-        return np.linalg.solve(np.eye(len(layout.stops)) - system, causes)
+            stay = (self.waits + self.pace) * np.where(self.shares_server, self.patience, 1 / 2) * ~self.is_delay
+            ordered = 1 / (1 + 1j * self.frequencies[:, None] * stay)
+            own[:, :served] = ordered[:, rows] * self.traffic.passing[:served]
+            queued = (passed - ordered * (self.outflows / self.traffic.totals))[:, rows] * self.sizes
+            system = self._onward * -own[:, None, :]
+            system[:, :, :served] -= self._injections[:, :, self._entries.shape[1] + rows] * queued[:, None, :]
+        system[:, *np.diag_indices(len(layout.stops))] += 1
+        return np.linalg.solve(system, self._injections)
 
     def _respond(self) -> None:
         desks, outside, mixed = len(self.pace), self._entries.shape[1], self._is_mixed
@@ -177,7 +183,7 @@ class Spectra:
         rhythm = 1 / (1 + (self.frequencies[:, None] * self.service[1]) ** 2)
         busy = np.cbrt(self.loads) * (1 - passed.real) * rhythm
         barriers = 4 / 3 * self.absorbing * (1 - self.absorbing) * slow.real
-        noise = self.outflows * (busy * self.service[0] - barriers)
+        noise = self.outflows * self._lasting * (busy * self.service[0] - barriers)
         parts = power[:, :, : outside + desks] * np.concatenate([self._powers, noise], axis=1)[:, None, :]
         tilts = gains[:, :, outside + desks :]
         parts[:, :, outside + mixed] -= 2 * (tilts * gains[:, :, outside + mixed].conj()).real * busy[:, None, mixed]

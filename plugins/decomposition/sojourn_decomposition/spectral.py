@@ -15,8 +15,8 @@ _FITTED_LOAD, _FITTED_SERVERS = 0.95, 8
 
 def uncorrected(traffic: Traffic) -> tuple[list[Feed], Traits]:
     fits = Fits(traffic)
-    found, is_true = zip(*map(fits.feed, range(len(traffic.totals))), strict=True)
-    return list(found), traits(fits, np.array(is_true))
+    found = [fits.feed(row) for row in range(len(traffic.totals))]
+    return found, traits(fits, np.array([feed.is_true for feed in found]))
 
 
 def feeds(traffic: Traffic) -> Callable[[int], Feed]:
