@@ -1,11 +1,12 @@
-"""Several servers, and the closed pair of a delay and a queue."""
+"""Several servers, and the closed pair of a delay and a queue.
+
+LINE's `qsys_mapphc` is left out: its reduction overflows on both multi-server models.
+"""
 
 import numpy as np
 from harness import Workload
 from line_solver.api.mam.ldqbd import ldqbd
 from line_solver.api.mam.ldqbd_mphc import ldqbd_mphc
-from line_solver.api.qsys.mapdc import qsys_mapdc
-from line_solver.api.qsys.mapphc import qsys_mapphc
 from most_queue.random.map_ph import MAPParams, PHParams
 from most_queue.theory.matrix.map_phc import MapPhCCalc
 from workloads._stations import bursty_map, erlang, random_law
@@ -21,10 +22,6 @@ def multi_server(size, arrival_phases, service_phases, servers, load):
         result = sj.solve(sj.Queue(sj.MAP(d0, d1), sj.PhaseType(initial, generator), servers=servers))
         return [result.waiting_time.mean(), result.sojourn_time.mean()]
 
-    def line():
-        result = qsys_mapphc(d0, d1, initial, generator, servers, num_w_moms=1)
-        return [result.meanWaitingTime, result.meanSojournTime]
-
     def most_queue():
         solver = MapPhCCalc(servers)
         solver.set_sources(MAPParams(d0, d1))
@@ -32,20 +29,7 @@ def multi_server(size, arrival_phases, service_phases, servers, load):
         return [solver.get_w()[0], solver.get_v()[0]]
 
     model = f"MAP({arrival_phases})/PH({service_phases})/{servers}, load {load}"
-    return Workload("multi-server", size, model, ours, {"LINE qsys_mapphc": line, "most-queue": most_queue})
-
-
-def constant_service(size, arrival_phases, servers, load):
-    d0, d1 = bursty_map(np.random.default_rng(servers), arrival_phases, load * servers)
-
-    def ours():
-        return [sj.solve(sj.Queue(sj.MAP(d0, d1), sj.Deterministic(1), servers=servers)).jobs.mean()]
-
-    def line():
-        return [qsys_mapdc(d0, d1, 1.0, servers)["mean_queue_length"]]
-
-    model = f"MAP({arrival_phases})/D/{servers}, load {load}"
-    return Workload("multi-server, constant", size, model, ours, {"LINE qsys_mapdc": line})
+    return Workload("multi-server", size, model, ours, {"most-queue": most_queue})
 
 
 def closed_pair(size, population, servers, phases, load):
@@ -77,8 +61,6 @@ def closed_pair(size, population, servers, phases, load):
 WORKLOADS = [
     multi_server("small", 2, 2, 3, 0.7),
     multi_server("large", 3, 3, 17, 0.9),
-    constant_service("small", 2, 3, 0.7),
-    constant_service("large", 3, 30, 0.8),
     closed_pair("small", 40, 3, 2, 0.8),
     closed_pair("large", 2000, 12, 3, 0.95),
 ]

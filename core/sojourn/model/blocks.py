@@ -5,6 +5,7 @@ of the orbit, and a state is (jobs inside, arrival phase, service phase). The se
 of the phases of the jobs in service.
 """
 
+import math
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -191,6 +192,8 @@ class RoomBlocks(Blocks):
             self.servers = Servers(law or service_phases(self.service, arith), arith, min(queue.servers, 64))
         patience = queue.patience_of(queue.class_names[0])
         self.impatience = patience.job_rate(arith) if patience else 0
+        alike = max(queue.servers + self.service.max_batch, 0 if queue.speeds is None else len(queue.speeds))
+        self._alike = alike if queue.makes_wait and not patience else math.inf
         self._arrival_eye = arith.eye(self.arrivals.order)
         self._kept: dict[tuple[Any, ...], Any] = {}
 
@@ -260,6 +263,14 @@ class RoomBlocks(Blocks):
 
     def without_arrivals(self, jobs: int) -> dict[int, Matrix]:
         """The part of `rates` that brings no job."""
+        if jobs < self._alike:
+            return self._without_arrivals(jobs)
+        return dict(self._shared(self._crowded, self.queue.servers))
+
+    def _crowded(self, _: int) -> dict[int, Matrix]:
+        return self._without_arrivals(int(self._alike))
+
+    def _without_arrivals(self, jobs: int) -> dict[int, Matrix]:
         serving = in_service(self.queue, jobs)
         blocks = {0: self._shared(self._local, serving, self.pace(jobs)), **self.completing(jobs)}
         if self.impatience and jobs > serving:

@@ -50,6 +50,7 @@ HANDLES = frozenset(
 _IN_A_PAIR = (HANDLES | {Feature.CLOSED}) - {Feature.CLASSES}
 _RATIONAL_LEVELS = 5000
 _POOLED_ERROR = 0.15
+_SHARED_SOJOURN_SECONDS = 0.015  # the tagged job's chain, which is what a shared station is mostly solved for
 
 
 def _plan(model: Model) -> Plan | str:
@@ -60,7 +61,7 @@ def _plan(model: Model) -> Plan | str:
     return pair if isinstance(pair, str) else plan_pair(pair)
 
 
-def _verdict(method: str, plan: Plan | str, error: float = 0, settings: tuple[str, ...] = ()) -> Verdict:
+def _verdict(method: str, model: Model, plan: Plan | str, error: float = 0, settings: tuple[str, ...] = ()) -> Verdict:
     if isinstance(plan, str):
         return Verdict.refuse(method, plan)
     advice = "use a law of fewer phases, such as kind 'moments', or method='simulate'"
@@ -68,9 +69,10 @@ def _verdict(method: str, plan: Plan | str, error: float = 0, settings: tuple[st
         return refusal
     if plan.seconds > MAX_SECONDS:
         return Verdict.refuse(method, f"{plan.size} would take over {MAX_SECONDS // 60} minutes; {advice}")
+    cost = plan.seconds + _SHARED_SOJOURN_SECONDS * (Feature.SHARING in model.features)
     reason = "serves all jobs by one law, with the moments of their mixture" if error else ""
     return Verdict.accept(
-        method, reason, exact=not error, error=error, cost=plan.seconds, means_only=plan.means_only, settings=settings
+        method, reason, exact=not error, error=error, cost=cost, means_only=plan.means_only, settings=settings
     )
 
 
@@ -81,14 +83,14 @@ def applicable(model: Model, options: Options) -> list[Verdict]:
     pooled = screen("ldqbd.pooled", model, options, Queue, HANDLES)
     if refusal or not isinstance(model, Queue):
         assert pooled is not None
-        return [refusal or _verdict("ldqbd", _plan(model)), pooled]
+        return [refusal or _verdict("ldqbd", model, _plan(model)), pooled]
     takes_states = has_shared_phases(model)
-    exact = _verdict("ldqbd", plan_queue(model), settings=("distribution",) if takes_states else ())
+    exact = _verdict("ldqbd", model, plan_queue(model), settings=("distribution",) if takes_states else ())
     if takes_states and "distribution" in options.settings:
         exact = Verdict.accept(
             "ldqbd", "reads a supplied distribution", exact=False, cost=1e-3, settings=["distribution"]
         )
-    return [exact, _verdict("ldqbd.pooled", plan_pooled(model), _POOLED_ERROR)]
+    return [exact, _verdict("ldqbd.pooled", model, plan_pooled(model), _POOLED_ERROR)]
 
 
 @hookimpl

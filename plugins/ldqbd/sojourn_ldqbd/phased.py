@@ -177,11 +177,16 @@ class Phased(Levelled):
 class Closed(Phased):
     """A finite source. Only the levels that hold the probability are solved, a few hundred of many thousands."""
 
+    @lazy
+    def _joining(self) -> Matrix:
+        return self.blocks.arriving(self.queue.servers, 1, 1)
+
     def _row(self, level: int) -> Row:
         assert self.crowd is not None
         row = self.blocks.without_arrivals(level)
         if level < self.crowd.population:
-            row[1] = self.blocks.arriving(level, 1, 1) * ((self.crowd.population - level) * self.crowd.rate)
+            arriving = self._joining if level >= self.queue.servers else self.blocks.arriving(level, 1, 1)
+            row[1] = arriving * ((self.crowd.population - level) * self.crowd.rate)
         return row
 
     @lazy

@@ -11,10 +11,11 @@ from sojourn.model.blocks import service_phases
 from sojourn.numerics.arith import Number, Vector
 from sojourn.numerics.averages import StagedTime
 from sojourn.numerics.distributions import Count, Table, Time, Unavailable
-from sojourn.numerics.law_integrals import matrix_integral
+from sojourn.numerics.law_integrals import Chain, integrate
 from sojourn.numerics.levels import scaled_products, stationary_near
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
+from sojourn.numerics.quadrature import digits_of, quadrature
 from sojourn.numerics.shapes import DeferredCount
 from sojourn.numerics.transforms import spectrum
 from sojourn.result.solution import Readings
@@ -24,6 +25,7 @@ from sojourn_ldqbd.stages import exponential_wait, then_served
 from sojourn_ldqbd.steady import Split, Steady
 
 _MAX_STEPS = 200
+_RARE = 70  # probabilities down to exp(-70) keep their digits
 
 
 class _Renewal(Steady):
@@ -32,24 +34,29 @@ class _Renewal(Steady):
         self.gap: Time = queue.sources[0].variable(self.arith)  # type: ignore[attr-defined]
         self.rate, self.service_rate = self.rates[0], 1 / self.mean_work
 
-    def seen(self, deaths: Vector, lumped: bool) -> Vector:
-        """What arrivals find, if n jobs fall to n - 1 at rate `deaths[n - 1]` and the last state cannot rise.
+    def embedded(self, deaths: Vector, *, lumped: bool) -> tuple[Vector, Number]:
+        """What arrivals find, and the fraction of time that the station is empty.
 
-        With `lumped`, the last two states are found as one.
+        n jobs fall to n - 1 at rate `deaths[n - 1]`, and the last state cannot rise. With `lumped`, the last two
+        states are found as one.
         """
         arith, last = self.arith, len(deaths)
         generator = arith.zeros((last + 1, last + 1))
         generator.flat[last + 1 :: last + 2], generator.flat[last + 2 :: last + 2] = deaths, -deaths
-        moves = matrix_integral(self.gap, generator)[[*range(1, last + 1), last]]
+        depth = digits_of(arith) + _RARE
+        rule = quadrature(self.gap, 2 * float(deaths.max()), steps=last, depth=depth)
+        moves, times = integrate(Chain.of(generator, arith), rule, 32, depth, with_time=True)[
+            :, [*range(1, last + 1), last]
+        ]
         if lumped:
             moves[:, -2] += moves[:, -1]
             moves = moves[:-1, :-1]
-        return stationary_near(moves, min(int(np.count_nonzero(deaths < self.rate)), len(moves) - 1), arith)
+        found = stationary_near(moves, min(int(np.count_nonzero(deaths < self.rate)), len(moves) - 1), arith)
+        return found, self.rate * (found @ times[: len(found), 0])
 
-    def time_averages(self, seen: Vector, deaths: Vector) -> Vector:
+    def time_averages(self, empty: Number, found: Vector, deaths: Vector) -> Vector:
         """Each level is left downwards as often as it is entered from below."""
-        busy = self.rate * seen / deaths
-        return np.concatenate([[max(1 - busy.sum(), self.arith.zero)], busy])
+        return np.concatenate([[empty], self.rate * found / deaths])
 
 
 class Unlimited(_Renewal):
@@ -139,8 +146,8 @@ class Unlimited(_Renewal):
         if servers > MAX_EMBEDDED:
             raise Unavailable(f"gives only its mean with more than {MAX_EMBEDDED} servers")
         deaths = self.service_rate * self.arith.array(np.arange(1, servers + 1))
-        seen = self.seen(np.append(deaths[:-1], self.decay), lumped=True) if servers > 1 else self.arith.ones(1)
-        head = self.time_averages(seen, deaths)
+        found, empty = self.embedded(np.append(deaths[:-1], self.decay), lumped=True)
+        head = self.time_averages(empty, found, deaths)
         head[-1] *= self.rest
         return self._with_tail(head)
 
@@ -159,11 +166,11 @@ class Limited(_Renewal):
         super().__init__(queue, options)
         assert self.top is not None
         self.deaths = self.service_rate * self.arith.array([queue.busy(jobs) for jobs in range(1, self.top + 1)])
-        self.found = self.seen(self.deaths, lumped=False)
+        self.found, self.empty = self.embedded(self.deaths, lumped=False)
         self.error = self.arith.eps * (64 + 32 * self.top)
 
     def count_jobs(self) -> Count:
-        return Table(self.time_averages(self.found[:-1], self.deaths), self.arith)
+        return Table(self.time_averages(self.empty, self.found[:-1], self.deaths), self.arith)
 
     def count_queued(self) -> Count:
         return beyond_servers(self.jobs, self.queue.servers if self.waits else len(self.found))

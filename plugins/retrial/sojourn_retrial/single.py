@@ -121,10 +121,10 @@ class SingleServer(Solved):
         return table[:2] * arith.exp(scale / 2) * arith.exp(scale / 2)
 
     def _second_wait(self) -> Number:
-        """Falin's second moment of the wait, if each job retries and none balks."""
+        """The second moment of the wait, if each job retries and none balks."""
         second, third = (self.rate * self.law.moment(order, self.arith) for order in (2, 3))
         load, slack, retry = self.rate * self.work, self.slack, self.retry
-        slow = (second**2 + second * (2 + load * (1 + slack)) / retry + 8 * load / retry**2) / slack
+        slow = (second**2 + second * (2 + load * (1 + slack)) / retry + 2 * load * (1 + slack) / retry**2) / slack
         return (2 * third / 3 + slow) / (slack * (1 + slack))
 
     def time(self, name: str, job_class: int | None) -> Time:

@@ -1,0 +1,61 @@
+"""The shared pieces: multisets, sizes in closed form, and the three routes to an absorption time."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import sojourn as sj
+from random_models import batched, phase_type
+from sojourn.model import blocks
+from sojourn.numerics.absorption import AbsorptionTime
+from sojourn.numerics.arith import DOUBLE
+from sojourn.numerics.multiset import Servers
+from sojourn.numerics.sparse_chain import END, ChainBuilder
+
+
+@pytest.mark.parametrize(("busy", "phases"), [(0, 3), (5, 1), (4, 2), (3, 4)])
+def test_each_multiset_appears_once(busy, phases):
+    servers = Servers(phase_type(np.random.default_rng(0), phases).phase_form(), DOUBLE)
+    expected = [counts for counts in itertools.product(range(busy + 1), repeat=phases) if sum(counts) == busy]
+    assert sorted(map(tuple, servers.counts(busy))) == expected
+    np.testing.assert_allclose(
+        servers.starts(busy) @ servers.counts(busy + 1) - servers.counts(busy), [servers.law.initial] * len(expected)
+    )
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"servers": 3, "capacity": 6, "patience": sj.Exponential(1)},
+        {"discipline": "ps", "speeds": [1, 2]},
+        {"servers": 2, "capacity": 3, "retrial": {"rate": 1, "balk": 0.2, "threshold": [0, 2]}},
+        {"service": batched(np.random.default_rng(1), 2, 3), "idle_service": "running"},
+    ],
+)
+def test_blocks_have_their_stated_sizes_and_form_a_generator(keys):
+    queue = sj.Queue(**{"arrival": batched(np.random.default_rng(0), 2, 2), "service": sj.Erlang(3, 1), **keys})
+    chain = blocks.queue_blocks(queue, DOUBLE)
+    assert blocks.state_count(queue, 6) == sum(len(chain.jobs(level)) for level in range(7))
+    for level in range(7):
+        row = chain.row(level)
+        assert all(block.shape == (chain.size(level), chain.size(level + jump)) for jump, block in row.items())
+        np.testing.assert_allclose(sum(block.sum(axis=1) for block in row.values()), 0, atol=1e-13)
+    level, start = chain.start(4)
+    assert start @ chain.jobs(level) == pytest.approx(4)
+
+
+@pytest.mark.parametrize("route", ["_uniformized", "_inverted"])
+def test_the_routes_to_an_absorption_time_agree(route):
+    builder, rng = ChainBuilder(DOUBLE), np.random.default_rng(0)
+    runs = [builder.states(3) for _ in range(25)]
+    for lower, upper in itertools.pairwise(runs):
+        builder.link(lower, upper, 1, rng.random((3, 3)))
+        builder.link(upper, lower, 3, rng.random((3, 3)))
+    builder.link(0, END, 2, np.ones((3, 1)))
+    builder.start(runs[6], np.ones(3))
+    time, points = AbsorptionTime(builder.chain(1.0), 1e-8), np.array([1.0, 5, 60])
+    assert time.moment(3) == pytest.approx(time._dense.moment(3), rel=1e-11)
+    for function in ("sf", "cdf", "pdf"):
+        ours, dense = (getattr(getattr(time, name), function)(points) for name in (route, "_dense"))
+        np.testing.assert_allclose(ours, dense, rtol=1e-6)
