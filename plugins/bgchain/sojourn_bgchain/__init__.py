@@ -1,8 +1,19 @@
 """Mixed and closed networks without product form: station chains in a background of closed jobs."""
 
+import math
+from collections.abc import Iterator
+
 from sojourn.hooks import Options, Verdict, hookimpl, screen
-from sojourn.model import Feature, Model, Network
+from sojourn.model import Feature, Law, Model, Network, values
 from sojourn.result import Solution
+
+ABOUT = {
+    "bgchain": {
+        "accepts": "mixed and closed networks of FCFS, ps and delay stations, with any laws and MAP arrivals",
+        "gives": "all metrics approximately, with shapes fitted to moments",
+        "costs": "a sparse chain for each station and for each pair of stations that feed each other",
+    }
+}
 
 HANDLES = frozenset(
     {
@@ -26,17 +37,68 @@ HANDLES = frozenset(
 )
 
 
+MAX_VECTORS = 2001
+"""The population vectors of the largest background."""
+MAX_STATIONS = 150
+MAX_SOURCE_STATES = 60_000
+"""The closed population times the joint phases of the sources."""
+_SHAPED = frozenset({Feature.SHARING, Feature.NON_EXPONENTIAL})
+
+
+def _obstacles(model: Network, groups: int | None) -> Iterator[str]:
+    sizes, total = model.chain_populations, sum(model.chain_populations)
+    if not sizes:
+        yield "needs a closed class; this network is open"
+    if total >= MAX_VECTORS:
+        yield f"takes up to {MAX_VECTORS - 1:,} closed jobs; this network has {total:,}"
+    if len(model.queues) > MAX_STATIONS:
+        yield f"takes up to {MAX_STATIONS} stations; this network has {len(model.queues):,}"
+    if groups and groups >= len(sizes) - 1:
+        vectors = math.prod(size + 1.0 for size in sizes[:100])
+    else:
+        vectors = max((size + 1) * ((total - size) / groups + 1) ** min(groups, 50) for size in sizes) if groups else 0
+    if vectors > MAX_VECTORS:
+        yield f"groups = {groups} needs {vectors:.3g} population vectors, and the limit is {MAX_VECTORS:,}; lower it"
+    sources = [model.arrival_of(name) for name in model.open_classes]
+    phases = math.prod(min(source.order or 2, 2) if isinstance(source, Law) else source.order for source in sources)
+    if phases > 200 or phases * total > MAX_SOURCE_STATES:
+        yield f"the sources have {phases:,} joint phases beside {total:,} closed jobs, which is too many; use fewer"
+    for name, features in model.station_features.items():
+        if Feature.GENERAL_SERVICE in features and model.queues[name].makes_wait and not model.never_waits(name):
+            sources += [model.queues[name].service_of(job_class) for job_class in model.routing.visitors[name]]
+    if any(isinstance(law, Law) and not law.order and law.scv == math.inf for law in sources):
+        yield "needs a finite variance of the interarrival times and of FCFS service"
+
+
+def expected_error(model: Network) -> float:
+    """The mean error in the jobs by station and class, as `benchmarks/mixed_accuracy.py` measures it."""
+    queues = [name for name, visiting in model.routing.visitors.items() if visiting and not model.never_waits(name)]
+    error = (0.004, 0.004, 0.012, 0.018)[len(queues)] if len(queues) < 4 else 0.025
+    if any(model.station_features[name] >= _SHAPED for name in queues):
+        error = math.hypot(error, 0.02)
+    if any(model.queues[name].servers > 4 and model.queues[name].makes_wait for name in queues):
+        error = math.hypot(error, 0.02)
+    if math.prod(size + 1 for size in model.chain_populations) > 400 and len(model.chain_populations) > 1:
+        error = math.hypot(error, 0.04)
+    return error
+
+
 @hookimpl
 def applicable(model: Model, options: Options) -> Verdict:
     if refusal := screen("bgchain", model, options, Network, HANDLES):
         return refusal
-    if Feature.CLOSED not in model.features:
-        return Verdict.refuse("bgchain", "needs a closed class; this network is open")
-    return Verdict.accept("bgchain", exact=False, error=0.02, cost=0.1, settings=["groups"])
+    assert isinstance(model, Network)
+    asked = options.settings.get("groups")
+    for reason in _obstacles(model, asked if isinstance(asked, int) and asked > 0 else None):
+        return Verdict.refuse("bgchain", reason)
+    reason, cost = "station chains in a background of closed jobs", 0.02 * len(model.queues) ** 1.5
+    return Verdict.accept("bgchain", reason, exact=False, error=expected_error(model), cost=cost, settings=["groups"])
 
 
 @hookimpl
 def solve(model: Network, options: Options) -> Solution:
     from sojourn_bgchain.analysis import analyze
 
-    return analyze(model, options, options.settings.get("groups"), 0.02)
+    asked = options.settings.get("groups")
+    groups = None if asked is None else values.inside("settings.groups", values.whole, asked)
+    return analyze(model, groups, expected_error(model))

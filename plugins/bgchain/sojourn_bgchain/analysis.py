@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from sojourn.hooks import Options
 from sojourn.model import Network
 from sojourn.numerics.arith import DOUBLE
 from sojourn.numerics.distributions import Count, Time
@@ -19,7 +18,7 @@ from sojourn_bgchain.traffic import traffic_of
 _FITTED = "the shape is fitted to the moments that the station's chain gives"
 
 
-def analyze(model: Network, options: Options, groups: int | None, error: float) -> Solution:
+def analyze(model: Network, groups: int | None, error: float) -> Solution:
     names = sorted(name for name in model.queues if model.routing.visitors[name])
     origins = [*sorted(min(chain) for chain in model.routing.chains), *sorted(model.open_classes)]
     traffic = traffic_of(model, names, origins)

@@ -28,7 +28,8 @@ class Background:
         demands = traffic.work[: traffic.chains, :, 0]
         self._delays = self._spread(np.delete(demands, traffic.queues, axis=1).sum(axis=1))
         self.weights = {station: self._shared(traffic, station) for station in traffic.queues}
-        self._visited = {station for station in traffic.queues if demands[:, station].any()}
+        self._visited = tuple(station for station in traffic.queues if demands[:, station].any())
+        self._products: dict[tuple[int, ...], Vector] = {}
 
     def _spread(self, demands: Vector) -> Vector:
         logs = np.log(demands, where=demands > 0, out=np.full(len(demands), NEVER))
@@ -51,8 +52,18 @@ class Background:
 
     def outside(self, members: Collection[int]) -> Vector:
         """By the closed jobs at these stations, the weight of the rest of the network."""
-        others = (self.weights[station] for station in sorted(self._visited) if station not in members)
-        return reduce(self._convolved, others, self._delays)[::-1]
+        return reduce(self._convolved, self._parts_without(self._visited, members), self._delays)[::-1]
+
+    def _parts_without(self, stations: tuple[int, ...], members: Collection[int]) -> list[Vector]:
+        """The stations are halved until the members are cut out, and the product of each whole part is kept."""
+        halves = stations[: len(stations) // 2], stations[len(stations) // 2 :]
+        if len(stations) < 2:
+            return [self.weights[station] for station in stations if station not in members]
+        if not set(stations).isdisjoint(members):
+            return [part for half in halves for part in self._parts_without(half, members)]
+        if stations not in self._products:
+            self._products[stations] = self._convolved(*(self._parts_without(half, ())[0] for half in halves))
+        return [self._products[stations]]
 
     def inflow(self, outside: Vector) -> Matrix:
         """By chain and closed jobs present, the rate of arrivals from outside over that of the traffic (Norton)."""
@@ -65,8 +76,8 @@ class Background:
         weights = np.exp(logs - logs.max())
         return weights / weights.sum()
 
-    def fit(self, station: int, outside: Vector, chances: Vector) -> float:
-        """Gives the station the marginal that its own chain found, and returns how far that moved it."""
+    def fit(self, station: int, outside: Vector, chances: Vector) -> None:
+        """Gives the station the marginal that its own chain found."""
         before = self.marginal(station, outside)
         self.weights[station] = self.weights[station] + np.log((np.maximum(chances, 0) + _RARE) / (before + _RARE))
-        return float(abs(np.maximum(chances, 0) - before).sum() / 2)
+        self._products = {stations: kept for stations, kept in self._products.items() if station not in stations}

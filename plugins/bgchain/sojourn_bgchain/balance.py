@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import LinearOperator, bicgstab, splu
+from scipy.sparse.linalg import bicgstab, splu
 
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Vector
 
 _SETTLED = 1e-5
-_MAX_STEPS = 1000
+_MAX_STEPS = 600
 STATS = []
 
 
@@ -48,24 +48,14 @@ class Elimination:
 
 def iterate(balance: sparse.coo_array, guess: Vector, tol: float) -> Vector | None:
     """BiCGStab on the flows out of the states, until their imbalance is `tol` of them; None if it never is."""
-    size = len(guess)
-    rates = np.bincount(balance.col, abs(balance.data), size) + 1e-300
-    jumps = sparse.coo_array((balance.data / rates[balance.col], balance.coords), shape=balance.shape)
-    count = [0]
-
-    def mv(x):
-        count[0] += 1
-        return jumps @ x
-
-    flows = guess * (rates / rates.max())
+    rates = np.bincount(balance.col, abs(balance.data), len(guess)) + 1e-300
+    # The time goes into reading memory, and only a correction is sought, so few digits take the shorter type.
+    kind = np.float32 if tol > 2e-6 else np.float64
+    jumps = sparse.coo_array(((balance.data / rates[balance.col]).astype(kind), balance.coords), shape=balance.shape)
+    size = np.linalg.norm(guess * rates)
+    imbalance = (balance @ guess / size).astype(kind)
     with np.errstate(all="ignore"):  # a breakdown shows in the status
-        step, status = bicgstab(
-            LinearOperator(jumps.shape, mv, dtype=float),
-            -(jumps @ flows),
-            rtol=0,
-            atol=tol * np.linalg.norm(flows),
-            maxiter=_MAX_STEPS,
-        )
-    STATS.append((size, count[0], status))
-    chances = (flows + step) / rates
+        step, status = bicgstab(jumps, -imbalance / tol, rtol=0, atol=1, maxiter=_MAX_STEPS)
+    STATS.append((len(guess), status))
+    chances = guess + step * (tol * size / rates)
     return None if status else chances / chances.sum()

@@ -25,7 +25,7 @@ class Paths(NamedTuple):
 
     def then(self, axis: int, moves: Moves, offset: int = 0) -> "Paths":
         origin, move = moves.out_of(self.reached[axis])
-        reached, pick = self.reached[:, origin], moves.pick[move]
+        reached, pick = self.reached.take(origin, axis=1), moves.pick[move]
         reached[axis] = moves.target[move]
         pick = np.where(pick > 0, pick + offset, self.pick[origin])
         return Paths(self.source[origin], reached, self.value[origin] * moves.value[move], pick)
@@ -61,14 +61,15 @@ class Cluster:
     ) -> None:
         self.traffic, self.members, self.automata, self.feeds = traffic, list(members), automata, feeds
         self.sources = felt_sources(traffic, feeds)
-        self.states = np.array(np.nonzero(allowed))
+        self.states = np.array(np.nonzero(allowed), dtype=np.int32)
         self.size = self.states.shape[1]
         self._index = np.full(allowed.shape, -1, dtype=np.int32)
         self._index[allowed] = np.arange(self.size)
         closed = (closed_points(own, strides)[states] for own, states in zip(automata, self.states, strict=False))
         self.closed = sum(closed)
         self._offsets = np.cumsum([0] + [1 + own.lattice.counts.size for own in automata])
-        self._here = Paths(np.arange(self.size), self.states, np.ones(self.size), np.zeros(self.size, dtype=int))
+        numbers = np.arange(self.size, dtype=np.int32)
+        self._here = Paths(numbers, self.states, np.ones(self.size), 0 * numbers)
         self.views: dict[tuple[int, int], list[tuple[float, Paths]]] = {}
         self._moves: list[tuple[Vector, ...]] = []
         # Where streams share a counter, each job counts by its size, so that a burst brings its true work.
@@ -85,14 +86,14 @@ class Cluster:
 
     def _add(self, paths: Paths) -> None:
         target = self._index[tuple(paths.reached)]
-        kept = (target >= 0) & (target != paths.source)
+        kept = np.flatnonzero((target >= 0) & (target != paths.source))
         self._moves.append((paths.source[kept], target[kept], paths.value[kept], paths.pick[kept]))
 
     def _admit(self, paths: Paths, member: int, counter: int) -> None:
         """A job that would lead to a state left out is lost. To hold it back could lock the stations."""
         join = self.automata[member].join[counter]
         origin, move = join.out_of(paths.reached[member])
-        reached = paths.reached[:, origin]
+        reached = paths.reached.take(origin, axis=1)
         before, reached[member] = reached[member].copy(), join.target[move]
         reached[member] = np.where(self._index[tuple(reached)] < 0, before, reached[member])
         self._add(Paths(paths.source[origin], reached, paths.value[origin] * join.value[move], paths.pick[origin]))
@@ -156,7 +157,7 @@ class Cluster:
 
     def balance(self, table: Vector) -> sparse.coo_array:
         """The transpose of the generator, with repeated entries not yet summed."""
-        rates, states = self._value * table[self._pick], np.arange(self.size)
+        rates, states = self._value * table[self._pick], self._here.source
         entries = np.concatenate([rates, -np.bincount(self._source, rates, self.size)])
         places = np.concatenate([self._target, states]), np.concatenate([self._source, states])
         return sparse.coo_array((entries, places), shape=(self.size, self.size))

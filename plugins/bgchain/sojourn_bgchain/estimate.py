@@ -1,26 +1,29 @@
 """The means of the whole network: the stations' fixed point, corrected pair by pair, and fitted to the populations."""
 
 import math
-from collections.abc import Sequence
-from itertools import combinations
+from collections.abc import Iterator, Sequence
+from itertools import combinations, product
 
 import numpy as np
 
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Matrix, Vector
-from sojourn_bgchain import stations as single
+from sojourn_bgchain import MAX_VECTORS
 from sojourn_bgchain.feeds import feeds_of
 from sojourn_bgchain.measures import Measures, ratio
 from sojourn_bgchain.pairs import COARSE, Pairs
-from sojourn_bgchain.stations import FINE, Layout, StationChain, Stations, first_tops
+from sojourn_bgchain.stations import FINE, MAX_STATES, MAX_SWEEPS, Detail, Layout, StationChain, Stations, first_tops
 from sojourn_bgchain.traffic import Traffic, first_guess
 
-MAX_VECTORS = 1200
-PAIR_STATES = 150_000
+PAIR_STATES = 190_000
 """The states of all the pairs together."""
-OVER = 12
+from sojourn_bgchain.balance import STATS
+
+_LOSSES = {Detail.FULL: 0, Detail.FOLDED: 1, Detail.POOLED: 5}
+OVER = 8
 LINK = 0.02
-PS_POWER = 0.6
+_REPEATED_SMOOTHING, _REPEATED_PACE, _SHARING_POWER = 0.6, 0.75, 0.45
+"""Fitted to simulations of random networks; the error changes little around them."""
 Groups = tuple[tuple[int, ...], ...]
 
 
@@ -46,8 +49,9 @@ class Estimate:
         self._solve_stations()
         if not self.groups and traffic.chains > 1:
             self._unmerge()
-        self.pairs: list[tuple[int, int]] = []
+        self.pairs: dict[tuple[int, int], tuple[Matrix, Vector]] = {}
         self.missed: list[tuple[int, int]] = []
+        self._find_pairs()
         self._correct_pairs()
         self._correct_sharing()
         self._fill_populations()
@@ -64,7 +68,7 @@ class Estimate:
     def _layouts(self, groups: Groups, pools_open: bool) -> list[Layout]:
         traffic = self.traffic.merged(groups, pools_open)
         tops = first_tops(traffic, self.stays)
-        return [Layout(traffic, station, tops[:, station], FINE, phased=True) for station in traffic.queues]
+        return [Layout(traffic, station, tops[:, station], FINE, Detail.FULL) for station in traffic.queues]
 
     def _is_affordable(self, passes: list[Groups], pools_open: bool) -> bool:
         sizes = [[sum(self.traffic.populations[chain] for chain in group) + 1 for group in own] for own in passes]
@@ -73,7 +77,7 @@ class Estimate:
         layouts = [layout for groups in passes for layout in self._layouts(groups, pools_open)]
         is_phased = all(own.is_phased or not own.keys.makes_wait or own.keys.servers > 4 for own in layouts)
         states = [layout.size for layout in layouts]
-        return is_phased and max(states, default=0) <= single.MAX_STATES and sum(states) <= 2 * single.MAX_STATES
+        return is_phased and max(states, default=0) <= MAX_STATES and sum(states) <= 2 * MAX_STATES
 
     def _choose(self, asked: int | None) -> tuple[int, bool]:
         """The finest form that is affordable."""
@@ -109,7 +113,7 @@ class Estimate:
     def _unmerge(self) -> None:
         """Shares the merged chain's work and delays among its parts, and solves again until their mix holds."""
         chains = self.traffic.chains
-        for _ in range(single.MAX_SWEEPS):
+        for _ in range(MAX_SWEEPS):
             flows, work = self.traffic.flows[:chains], self.traffic.work[:chains, :, 0]
             self.measures.delay[:chains] *= ratio(self._rough * flows.sum(axis=0), (self._rough * flows).sum(axis=0), 1)
             mix = self.traffic.populations / sum(self._cycles())
@@ -142,43 +146,51 @@ class Estimate:
                 strengths[pair] = max(passed[0, 1], passed[1, 0]) ** 2 / flows[list(pair)].prod()
         return sorted((pair for pair in strengths if strengths[pair] > LINK), key=lambda pair: -strengths[pair])
 
-    def _pair_size(self, pair: Sequence[int], groups: Groups, pools_open: bool, phased: Sequence[bool]) -> float:
-        traffic = self.traffic.merged(groups, pools_open)
-        tops = first_tops(traffic, self.stays) / 2
-        layouts = [Layout(traffic, s, tops[:, s], COARSE, phased=own) for s, own in zip(pair, phased, strict=True)]
-        shared = (traffic.flows[: traffic.chains, list(pair)] > 0).all(axis=1).sum()
-        return (
-            math.prod(layout.size for layout in layouts)
-            / math.prod(s.order for s in traffic.sources.values())
-            / 2.0**shared
-        )
-
-    def _correct_pairs(self) -> None:
-        links, everyone = self._links(), (tuple(range(self.traffic.chains)),)
-        most = PAIR_STATES / max(len(links) ** 0.5 * 1.5, 1)
+    def _ways(self, pair: Sequence[int], most: float) -> Iterator[tuple[Pairs, tuple[Detail, ...]]]:
+        """The forms in which a pair may fit, those that lose least first."""
+        everyone, ways = (tuple(range(self.traffic.chains)),), []
         finest = self.passes[0] if len(self.passes) == 1 else everyone
-        forms = [(finest, self.pools_open), (everyone, self.pools_open), (finest, True), (everyone, True)]
-        for pair in links:
-            crowded = max(pair, key=lambda station: self.traffic.stations[station].servers)
-            ways = [(*form, (True, True)) for form in dict.fromkeys(forms)]
-            ways += [(*forms[-1], tuple(station != crowded for station in pair)), (*forms[-1], (False, False))]
-            for groups, pools_open, phased in ways:
-                if self._pair_size(pair, groups, pools_open, phased) > OVER * most:
-                    continue
-                form = self.form(groups, pools_open)
-                if factors := form.factors(pair, phased, most):
-                    self.measures.delay[:, pair] *= factors[0].T[form.traffic.streams]
-                    self.paces *= factors[1][form.traffic.streams]
-                    self.pairs.append(pair)
-                    from sojourn_bgchain.balance import STATS
+        for groups, pools_open in product(dict.fromkeys([finest, everyone]), {len(self.traffic.entries) < 2, True}):
+            traffic = self.traffic.merged(groups, pools_open)
+            tops, choices = first_tops(traffic, self.stays) / 2, []
+            for station in pair:
+                layouts = {own: Layout(traffic, station, tops[:, station], COARSE, own) for own in reversed(Detail)}
+                choices.append({layout.size: own for own, layout in layouts.items()}.items())
+            shared = (traffic.flows[: traffic.chains, list(pair)] > 0).all(axis=1).sum()
+            repeats = 2.0**shared * math.prod(source.order for source in traffic.sources.values())
+            for (first, one), (second, other) in product(*choices):
+                loss = _LOSSES[one] + _LOSSES[other] + 1.5 * (groups != finest) + 2.5 * pools_open
+                if first * second / repeats <= OVER * most:
+                    ways.append((loss, -first * second, groups, pools_open, (one, other)))
+        for _, _, groups, pools_open, details in sorted(ways):
+            if self._is_affordable([groups], pools_open) or (groups, pools_open) == (everyone, True):
+                yield self.form(groups, pools_open), details
 
-                    STATS.append(f"{pair}{len(groups)}{'P' * pools_open}{'' if all(phased) else phased}")
+    def _find_pairs(self) -> None:
+        links = self._links()
+        most = PAIR_STATES / max(len(links) ** 0.5 * 1.5, 1)
+        for pair in links:
+            for form, details in self._ways(pair, most):
+                if factors := form.factors(pair, details, most):
+                    streams = form.traffic.streams
+                    self.pairs[pair] = factors[0].T[streams], factors[1][streams]
+                    STATS.append(
+                        f"{pair}{form.traffic.chains}{'P' * form.traffic.pools_open}{int(details[0])}{int(details[1])}"
+                    )
                     break
             else:
                 self.missed.append(pair)
-                from sojourn_bgchain.balance import STATS
-
                 STATS.append(f"{pair}missed")
+
+    def _correct_pairs(self) -> None:
+        """The factors multiply, but for what they share: pairs in series smooth the same bursts and the same cycle."""
+        logs, deepest = np.zeros((2, *self.measures.delay.shape))
+        for pair, (delays, paces) in self.pairs.items():
+            own = np.log(delays)
+            logs[:, pair] += np.where(own < 0, _REPEATED_SMOOTHING * own, own)
+            deepest[:, pair] = np.minimum(deepest[:, pair], own)
+            self.paces *= paces ** (_REPEATED_PACE if len(self.pairs) > 1 else 1)
+        self.measures.delay[:] *= np.exp(logs + (1 - _REPEATED_SMOOTHING) * deepest)
 
     def _correct_sharing(self) -> None:
         """Under sharing, variable service takes the edge off variable arrivals: by 2 / (1 + scv) in heavy load."""
@@ -189,13 +201,13 @@ class Estimate:
             is_driven = traffic.sources or any(station in pair for pair in self.pairs)
             if is_driven and abs(second - 2) > 0.01:
                 calm = self._calm(station)
-                delay[:, station] = calm * ratio(delay[:, station], calm) ** ((2 / second) ** PS_POWER)
+                delay[:, station] = calm * ratio(delay[:, station], calm) ** ((2 / second) ** _SHARING_POWER)
 
     def _calm(self, station: int) -> Vector:
         """The delays at a station if all its open jobs came as a Poisson stream."""
         stations = self.form(self.passes[0], self.pools_open).stations
         traffic, outside = stations.traffic._replace(sources={}), stations.background.outside([station])
-        layout = Layout(traffic, station, stations.chains[station].layout.tops, FINE, phased=False)
+        layout = Layout(traffic, station, stations.chains[station].layout.tops, FINE, Detail.POOLED)
         calm, _ = StationChain(layout, stations.background, self.stays, outside).solve(
             outside, stations.biases[station]
         )
@@ -205,7 +217,7 @@ class Estimate:
         """Each chain's throughput and delays share the gap to its population, the delays more as they weigh more."""
         traffic, chains, sizes = self.traffic, self.traffic.chains, np.array(self.traffic.populations)
         (serving, delayed), paces = self._cycles(), self.paces[:chains]
-        paces = paces * (sizes / (paces * (serving + delayed))) ** ((serving / (serving + delayed)) ** 2)
+        paces = paces * (sizes / (paces * (serving + delayed))) ** (serving / (serving + delayed))
         for station in traffic.queues:
             busy = traffic.work[:, station, 0] * self.measures.stretch[:, station]
             free, used = traffic.stations[station].servers - busy[chains:].sum(), paces @ busy[:chains]

@@ -8,7 +8,7 @@ import numpy as np
 from sojourn.numerics.arith import Matrix, Vector
 from sojourn_bgchain.traffic import Traffic
 
-BLUR = 0.5
+BLUR = 1.0
 
 
 class Feeds(NamedTuple):

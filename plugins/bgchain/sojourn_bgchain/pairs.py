@@ -13,7 +13,7 @@ from sojourn_bgchain.balance import iterate
 from sojourn_bgchain.cluster import Cluster, closed_points, felt_sources
 from sojourn_bgchain.feeds import feeds_of
 from sojourn_bgchain.measures import Measures, measure, ratio
-from sojourn_bgchain.stations import Layout, StationChain, Stations
+from sojourn_bgchain.stations import Detail, Layout, StationChain, Stations
 
 COARSE = Resolution(growth=1.0, cells=3)
 TAIL = 0.03
@@ -28,23 +28,25 @@ class Pairs:
 
     def __init__(self, stations: Stations) -> None:
         self.stations, self.traffic, self.background = stations, stations.traffic, stations.background
-        self._alone: dict[tuple[int, bool], tuple[StationChain, Measures]] = {}
+        self._alone: dict[tuple[int, Detail], tuple[StationChain, Measures]] = {}
 
-    def alone(self, station: int, is_phased: bool) -> tuple[StationChain, Measures]:
-        if (station, is_phased) not in self._alone:
+    def alone(self, station: int, detail: Detail) -> tuple[StationChain, Measures]:
+        if (station, detail) not in self._alone:
             fine, outside = self.stations.chains[station], self.background.outside([station])
             tops = fine.layout.tops.copy()
             for counter in (counter for counter in fine.automaton.counters if counter >= self.traffic.chains):
                 depths = -np.log(np.maximum(fine.tail(counter), 1e-300))
                 tops[counter] = np.interp(-math.log(TAIL), depths, fine.layout.nodes[counter])
-            layout = Layout(self.traffic, station, tops, COARSE, phased=is_phased and fine.layout.is_phased)
+            layout = Layout(self.traffic, station, tops, COARSE, detail)
             chain = StationChain(layout, self.background, self.stations.stays, outside)
-            self._alone[station, is_phased] = chain, chain.solve(outside, self.stations.biases[station])[0]
-        return self._alone[station, is_phased]
+            self._alone[station, detail] = chain, chain.solve(outside, self.stations.biases[station])[0]
+        return self._alone[station, detail]
 
-    def factors(self, pair: Sequence[int], phased: Sequence[bool], most_states: float) -> tuple[Matrix, Vector] | None:
+    def factors(
+        self, pair: Sequence[int], details: Sequence[Detail], most_states: float
+    ) -> tuple[Matrix, Vector] | None:
         """The factors on the delays by member and stream, and on the throughputs; None if the chain is out of reach."""
-        chains, before = zip(*map(self.alone, pair, phased), strict=True)
+        chains, before = zip(*map(self.alone, pair, details), strict=True)
         feeds, outside = feeds_of(self.traffic, pair, self.stations.stays), self.background.outside(pair)
         guess = self._guess(chains, felt_sources(self.traffic, feeds), outside, most_states)
         if guess is None:

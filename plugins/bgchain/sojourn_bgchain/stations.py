@@ -1,6 +1,7 @@
 """Each station in the background of the others, iterated until the two agree (after Marie 1979)."""
 
 import math
+from enum import IntEnum
 
 import numpy as np
 
@@ -29,16 +30,36 @@ def first_tops(traffic: Traffic, stays: Vector) -> Matrix:
     return 4 + 7 * traffic.by_counter(traffic.flows) * stays * (1 + bool(traffic.sources))
 
 
+class Detail(IntEnum):
+    """How much a chain knows of its servers."""
+
+    FULL = 0
+    FOLDED = 1
+    """Only one counter's service has phases."""
+    POOLED = 2
+
+
+def _folded(moments: Matrix, flows: Vector) -> Matrix:
+    """Exponential laws, of which one takes on all that the work's second moment has beyond theirs."""
+    folded = moments[:, :1] ** np.arange(1, 4) * [1, 2, 6]
+    excess = flows[:, None] * (moments - folded)
+    carrier = int((excess[:, 1] * np.sign(excess[:, 1].sum())).argmax())
+    folded[carrier] += excess.sum(axis=0) / (flows[carrier] or 1)
+    return folded
+
+
 class Layout:
     """The shape of a station's chain, known before it is built. `crews` is 1 if the servers' phases are left out."""
 
-    def __init__(self, traffic: Traffic, station: int, tops: Vector, resolution: Resolution, *, phased: bool) -> None:
+    def __init__(self, traffic: Traffic, station: int, tops: Vector, resolution: Resolution, detail: Detail) -> None:
         self.traffic, self.station, self.tops, self.keys = traffic, station, tops, traffic.stations[station]
         flows, servers = traffic.by_counter(traffic.flows[:, station]), self.keys.servers
         self.moments = traffic.by_counter(traffic.work[:, station]) / np.where(flows > 0, flows, 1)[:, None]
+        if detail == Detail.FOLDED:
+            self.moments = _folded(self.moments, flows)
         phases = sum(len(two_phases(own).exits) for own in self.moments[flows > 0])
         self.crews = math.comb(min(servers, MAX_CREWS) + phases - 1, phases - 1)
-        self.is_phased = phased and self.keys.makes_wait and max(self.crews, servers) < MAX_CREWS
+        self.is_phased = detail != Detail.POOLED and self.keys.makes_wait and max(self.crews, servers) < MAX_CREWS
         self.crews = self.crews if self.is_phased else 1
         self.nodes = [np.arange(size + 1.0) for size in traffic.populations]
         hump = 0 if self.is_phased else servers - 1
@@ -46,6 +67,11 @@ class Layout:
         self.nodes = [own if flow else own[:1] for own, flow in zip(self.nodes, flows, strict=True)]
         sources = (stream for k, stream in traffic.sources.items() if traffic.flows[traffic.chains + k, station])
         self.size = math.prod(map(len, self.nodes)) * self.crews * math.prod(stream.order for stream in sources)
+
+    @property
+    def fits(self) -> bool:
+        """Whether the chain is affordable and has the phases that it needs."""
+        return self.size <= MAX_STATES and (self.is_phased or not self.keys.makes_wait)
 
     def automaton(self) -> Automaton:
         return (Servers if self.is_phased else Pool)(self.keys, self.moments, self.nodes, self.traffic.chains)
@@ -111,9 +137,10 @@ class Stations:
     def _widened(self, station: int, outside: Vector) -> tuple[Measures, Vector]:
         """Builds the station's chain, with room for more open jobs until that changes nothing."""
         tops, before = self._tops[:, station], None
-        is_phased = Layout(self.traffic, station, tops, FINE, phased=True).size <= MAX_STATES
+        fitting = (own for own in Detail if Layout(self.traffic, station, tops, FINE, own).fits)
+        detail = next(fitting, Detail.POOLED)
         while tops.max() < 1e15:
-            layout = Layout(self.traffic, station, tops, FINE, phased=is_phased)
+            layout = Layout(self.traffic, station, tops, FINE, detail)
             chain = self.chains[station] = StationChain(layout, self.background, self.stays, outside)
             measures, bias = chain.solve(outside, self.biases[station])
             ends = np.zeros(len(tops))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sojourn.model import Law, Network, Station
-from sojourn.numerics.arith import Matrix, Vector
+from sojourn.numerics.arith import DOUBLE, Matrix, Vector
 from sojourn.numerics.streams import Stream
 from sojourn.numerics.two_phases import two_phases
 
@@ -75,8 +75,11 @@ def speeds_of(station: Station) -> Vector:
     return given[np.minimum(np.arange(max(len(given), station.servers)), len(given) - 1)]
 
 
-def moments_of(law: Law) -> Vector:
-    return np.array([law.moment(order) for order in (1, 2, 3)], dtype=float)
+def moments_of(law: Any) -> Vector:
+    """Three moments, all finite. An infinite variance comes only where nobody waits, so a large one will do for it."""
+    mean, second, third = (float(law.moment(order)) for order in (1, 2, 3))
+    second = second if second < np.inf else 100 * mean**2
+    return np.array([mean, second, third if third < np.inf else 3 * second**2 / mean])
 
 
 def traffic_of(model: Network, names: Sequence[str], origins: Sequence[str]) -> Traffic:
@@ -90,14 +93,14 @@ def traffic_of(model: Network, names: Sequence[str], origins: Sequence[str]) -> 
         for (name, job_class), count in visits[origin].items():
             law = model.queues[name].service_of(job_class)
             flows[stream, index[name]] += rate * count
-            work[stream, index[name]] += rate * count * _felt_moments(law, model.queues[name].makes_wait)
+            work[stream, index[name]] += rate * count * moments_of(law)
             for (target, _), probability in model.routing.links[name, job_class]:
                 transfers[stream, index[name], index[target]] += rate * count * float(probability)
     for stream, origin in enumerate(opens):
         source = model.arrival_of(origin)
         entries[stream, index[model.routing.entries[origin][0]]] = source.rate
         if isinstance(source, Law) and source.order != 1:
-            sources[stream] = Stream.renewal(two_phases(moments_of(source)), source.variable().arith)
+            sources[stream] = Stream.renewal(two_phases(moments_of(source)), DOUBLE)
         elif source.order != 1:
             sources[stream] = source.stream()
     sizes = {
@@ -116,12 +119,6 @@ def traffic_of(model: Network, names: Sequence[str], origins: Sequence[str]) -> 
         sources,
         np.arange(len(origins)),
     )
-
-
-def _felt_moments(law: Any, makes_wait: bool) -> Vector:
-    """Where nobody waits the variance matters little, so an infinite one is only a very large one."""
-    moments = moments_of(law)
-    return moments if makes_wait else np.minimum(moments, 1e3 ** np.arange(3) * moments[0] ** np.arange(1, 4))
 
 
 def first_guess(traffic: Traffic) -> tuple[Traffic, Vector, Matrix]:
