@@ -112,7 +112,7 @@ def test_constant_service_on_one_server_has_takacs_moments(load):
 def test_constant_service_on_several_servers():
     rng = np.random.default_rng(4)
     assert_agrees(solve(marked(rng, 2, "ab", 2), sj.Deterministic(1), servers=3), jobs=200_000, shapes=False)
-    result = solve(batched(rng, 2, 3, 2.5), sj.Deterministic(1), servers=4)
+    result = solve(batched(rng, 2, 3, 1.5), sj.Deterministic(1), servers=4)
     assert result.waiting_time.sf(0) == pytest.approx(result.wait_probability, rel=1e-10)
     points = (np.arange(60_000) + 0.5) / 500
     assert result.waiting_time.sf(points).sum() / 500 == pytest.approx(result.waiting_time.mean(), rel=1e-5)

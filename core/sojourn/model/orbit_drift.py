@@ -72,7 +72,7 @@ def check_orbit(queue: Queue) -> None:
     if retrial.abandon_rate or retrial.balk == 1 or (is_eager and queue.features.isdisjoint(_ODD_PACE | _IDLING)):
         return
     growth = orbit_growth(queue, DOUBLE)
-    if abs(growth - 1) < _CLOSE and blocks.level_size(queue, 0) <= _MAX_EXACT_STATES:
+    if abs(growth - 1) < _CLOSE and (is_single_server(queue) or blocks.level_size(queue, 0) <= _MAX_EXACT_STATES):
         growth = _closely(queue, growth)
     if growth < 1:
         return

@@ -8,6 +8,7 @@ from sojourn.model.blocks import max_up, top_level
 from sojourn.model.general_laws import Deterministic
 from sojourn.model.laws import Law
 from sojourn.model.processes import Poisson
+from sojourn.numerics import skip_free
 from sojourn.numerics.multiset import multiset_count
 
 MAX_SECONDS = 600
@@ -105,7 +106,7 @@ def _phased(queue: Queue, phases: int, route: str) -> Plan:
     states = queue.arrival_order * multiset_count(busy, phases)
     if has_tail:
         order = min(float(states), 1e90)
-        seconds += 5e-4 + 3e-9 * order**3 * (1 if jumps == 1 else 1 + jumps + order) + 2e-10 * (jumps * order) ** 3
+        seconds += skip_free.seconds(1, jumps, int(min(order, 1e60))) + 2e-10 * (jumps * order) ** 3
         needed += 200 * order**2 + 100 * (jumps * order) ** 2
     each = f"{states:,}" if states < 1e15 else f"{float(min(states, 10**300)):.2g}"
     size = f"{busy:,} jobs in service with {phases:,} phases ({top + 1:,} levels of up to {each} states)"

@@ -30,6 +30,8 @@ class Solved:
     error: float
     jobs: Count
     queued: Count
+    approximation = ""
+    """Why the shapes of the times are not exact, if they are not."""
 
     def __init__(self, queue: Queue, options: Options) -> None:
         assert queue.retrial is not None
@@ -67,7 +69,9 @@ class Solved:
         flows, (completing, abandoning, busy) = self.flows(None), self.outcomes()
 
         def by_little(count: Count, name: str) -> Time:
-            return DeferredTime(count.moment(1) / flows.admitted, lambda: self.time(name, None), self.arith)
+            return DeferredTime(
+                count.moment(1) / flows.admitted, lambda: self.time(name, None), self.arith, self.approximation
+            )
 
         readings = self._chances(flows) | {
             "jobs": self.jobs,

@@ -41,6 +41,7 @@ class SingleServer(Solved):
         self.idle = 1 / (1 + self.odds)
         self.jobs, self.queued = _OrbitCount(self, 1), _OrbitCount(self, 0)
         self.error = 16 * arith.eps / float(self.slack * (1 if self.is_linear else self.spare))
+        self.approximation = _FITTED if blocks.refusal(queue) else ""
         self._table: Matrix = arith.zeros((2, 0))
 
     def flows(self, job_class: int | None) -> Flows:
@@ -134,10 +135,10 @@ class SingleServer(Solved):
         if name == "sojourn_time":
             own = [self.work, 2 * self.work * moments[0] + self.law.moment(2, arith)]
             moments = [wait + more for wait, more in zip(moments, own, strict=False)]
-        if not blocks.refusal(self.queue):
+        if not self.approximation:
             return _KnownTime(moments, lambda: self._chain.time(name, None), arith)
         at_zero = flows.at_once / flows.admitted * (name != "sojourn_time")
-        return _KnownTime(moments, lambda: _fitted(moments, at_zero, arith), arith, _FITTED)
+        return _KnownTime(moments, lambda: _fitted(moments, at_zero, arith), arith, self.approximation)
 
     @lazy
     def _chain(self) -> Solved:

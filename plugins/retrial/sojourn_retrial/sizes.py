@@ -4,6 +4,7 @@ import math
 
 from sojourn.model import Queue, blocks
 from sojourn.model.orbit_drift import is_single_server
+from sojourn.numerics import skip_free
 
 MAX_SECONDS = 600
 DENSE_STATES = 40
@@ -46,7 +47,7 @@ def orbit_cost(queue: Queue, levels: int) -> tuple[float, float]:
     states, jumps = float(min(blocks.level_size(queue, 0), 10**90)), blocks.max_up(queue)
     fixed = 5e-4 + 1e-4 * min(queue.room, 1e90) + 2e-10 * states**3
     if blocks.repeats_from(queue):
-        return fixed + 3e-9 * jumps * states**3 * (1 if jumps == 1 else states), (200 + 100 * jumps**2) * states**2
+        return fixed + skip_free.seconds(1, jumps, int(min(states, 1e60))), (200 + 100 * jumps**2) * states**2
     full = queue.arrival_order * blocks.service_size(queue, queue.room)
     rows = states if states <= DENSE_STATES else min(states, jumps * float(min(full, 10**90)))
     each = 6e-5 + states * jumps * rows * (3e-8 + 1e-9 * rows)
