@@ -10,7 +10,7 @@ from sojourn.hooks import Options, Verdict
 from sojourn.keywords import check_fits, checked_options
 from sojourn.model import Feature, Model, values
 from sojourn.numerics.arith import MAX_DIGITS, Arith, arithmetic
-from sojourn.ranking import Candidate, ranked
+from sojourn.ranking import Candidate, Ranking
 from sojourn.result import Distribution, Result, Solution
 from sojourn.result.attempts import Attempt, Attempts
 from sojourn.result.tables import Verdicts
@@ -47,7 +47,9 @@ def solve(model: Model, **keywords: Any) -> Result:
 def methods(model: Model, **keywords: Any) -> Verdicts:
     """Every method's verdict on a model, best first. It takes the keywords of `solve`, and solves nothing."""
     options = checked_options(model, keywords)
-    verdicts = [candidate.verdict for candidate in _asked_for(ranked(model, options), options)]
+    ranking = _ranking(model, options)
+    verdicts = [candidate.verdict for candidate in ranking.applicable] + ranking.refusals
+    verdicts = [verdict for verdict in verdicts if options.method in (None, verdict.method)]
     try:
         _check_stable(model, options)
     except UnstableError as error:
@@ -85,23 +87,22 @@ def _check_stable(model: Model, options: Options) -> None:
         model.check_stable()
 
 
-def _asked_for(candidates: list[Candidate], options: Options) -> list[Candidate]:
-    """The method that was named, or all of them; and no setting that the best does not know."""
-    if options.method is not None:
-        candidates = [candidate for candidate in candidates if candidate.verdict.method == options.method]
-    for name in options.settings:
-        if candidates and (best := candidates[0].verdict).applicable and name not in best.settings:
-            raise unknown(f"setting of method {best.method!r}:", name, sorted(best.settings), "settings")
-    return candidates
+def _ranking(model: Model, options: Options) -> Ranking:
+    """Refuses a method's name that no plugin has, and a setting that the best method does not know."""
+    ranking = Ranking(model, options)
+    if best := ranking.best:
+        for name in (name for name in options.settings if name not in best.verdict.settings):
+            raise unknown(
+                f"setting of method {best.verdict.method!r}:", name, sorted(best.verdict.settings), "settings"
+            )
+    return ranking
 
 
 def _solve(model: Model, options: Options) -> Result:
-    everyone = ranked(model, options)
-    candidates = _asked_for(everyone, options)
+    ranking = _ranking(model, options)
     _check_stable(model, options)
-    if not candidates or not (candidates[0].verdict.applicable if options.method else candidates[0].is_chosen_freely):
-        raise _no_method(everyone, options)
-    best = candidates[0]
+    if (best := ranking.best) is None:
+        raise _no_method(ranking)
     rounding = max(10.0 ** -(options.arith.digits + 1), options.arith.eps) if options.arith.eps else 0.0
     if best.solves_form_exactly and options.tol < rounding:
         raise AccuracyError(
@@ -109,10 +110,10 @@ def _solve(model: Model, options: Options) -> Result:
         )
 
     def giving(metric: str) -> list[str]:
-        verdicts = (candidate.verdict for candidate in everyone)
-        return [v.method for v in verdicts if v.applicable and metric not in v.lacks and metric not in v.means_only]
+        verdicts = (candidate.verdict for candidate in ranking.applicable)
+        return [v.method for v in verdicts if metric not in v.lacks and metric not in v.means_only]
 
-    attempts = Attempts(_attempts(candidates, options), giving, exact=best.verdict.exact)
+    attempts = Attempts(_attempts(best, ranking), giving, exact=best.verdict.exact)
     winner, solution = attempts.first("", lambda attempt: (attempt, attempt.solution()))
     result = Result(
         partial(_solve, model, options),
@@ -128,12 +129,12 @@ def _solve(model: Model, options: Options) -> Result:
     return result
 
 
-def _attempts(candidates: list[Candidate], options: Options) -> Iterator[Attempt]:
-    """The best method and, if it is exact, the other exact ones: never an approximation."""
-    best = candidates[0]
+def _attempts(best: Candidate, ranking: Ranking) -> Iterator[Attempt]:
+    """The best method and, if it is exact and was not named, the other exact ones: never an approximation."""
+    options = ranking.options
     yield _attempt(best, options, options.arith)
-    for other in candidates[1:] if best.solves_form_exactly else ():
-        if other.is_chosen_freely and other.solves_form_exactly and other.fit is best.fit:
+    for other in ranking.applicable if best.solves_form_exactly and options.method is None else ():
+        if other is not best and other.is_chosen_freely and other.solves_form_exactly and other.fit is best.fit:
             known = {name: value for name, value in options.settings.items() if name in other.verdict.settings}
             yield _attempt(other, options._replace(settings=known), options.arith)
 
@@ -149,7 +150,7 @@ def _attempt(candidate: Candidate, asked: Options, arith: Arith) -> Attempt:
         if candidate.solves_form_exactly and not solution.error <= options.tol:
             advice = f"loosen tol or try arith='real:{arith.digits + 14}'"
             raise AccuracyError(f"the error may be {solution.error:.1e}, above tol = {options.tol:g}; {advice}")
-        if candidate.fit:
+        if candidate.fit and arith.native:
             from sojourn.result.true_service import with_true_service
 
             return with_true_service(solution, candidate.fit.original, model)
@@ -169,9 +170,9 @@ def _attempt(candidate: Candidate, asked: Options, arith: Arith) -> Attempt:
     return Attempt(verdict.method, model, arith, verdict.lacks, run, finer)
 
 
-def _no_method(everyone: list[Candidate], options: Options) -> NoMethodError:
-    reasons = {c.verdict.method: c.verdict.reason for c in everyone if not c.verdict.applicable}
-    usable = [c.verdict.method for c in everyone if c.verdict.applicable]
+def _no_method(ranking: Ranking) -> NoMethodError:
+    options, reasons = ranking.options, {verdict.method: verdict.reason for verdict in ranking.refusals}
+    usable = [candidate.verdict.method for candidate in ranking.applicable]
     offer = f"; ask by name for {' or '.join(f'method={name!r}' for name in usable)}" if usable else ""
     if options.method is None:
         return NoMethodError(f"no method applies to this model by default{offer}", reasons)

@@ -141,20 +141,21 @@ class _Inverted(Variable):
         return self._anywhere(x, self._cdf, lambda: self.at_zero, 1)
 
     def _searched(self, search: Callable[[Vector, Vector], Vector], below: Vector, above: Vector) -> Vector:
-        """Quantiles. A bracket may reach farther than the inversion can vouch for, so only the answers are checked."""
+        """Quantiles. The search may stray where the inversion fails, so only both sides of each answer are checked."""
         self._is_searching = True
         try:
             found = search(below, above)
         finally:
             self._is_searching = False
-        left = below < _SMALL
+        before = found - 1 if isinstance(self, Count) else found - found * self.arith.number(4 * precision(self.arith))
+        sides, left = np.concatenate([found, np.maximum(before, 0)]), np.tile(below < _SMALL, 2)
         if left.any():
-            if below.min() * 100 * self.tol < self._negligible and below.min() > self.at_zero:
-                points = found[left & (found > 0)]
+            if self.at_zero < below.min() < self._negligible / (100 * self.tol):
+                points = found[(below < _SMALL) & (found > 0)]
                 checked(self._head(points, -self._rough_value(points)), points, self.tol)
-            self.cdf(found[left])
+            self.cdf(sides[left])
         if not left.all():
-            self.sf(found[~left])
+            self.sf(sides[~left])
         return found
 
 

@@ -13,9 +13,9 @@ _ODDS = np.sinh(np.linspace(-2.3, 3, 400)) * 3.3  # the log-odds of the quantile
 _CHUNK = 2000
 
 
-def _cuts(time: Time, mass: float = 1) -> Vector:
+def _cuts(time: Time, odds: Vector, mass: float = 1) -> Vector:
     """Quantiles of the last `mass` of a time."""
-    above = mass / (1 + np.exp(_ODDS))
+    above = mass / (1 + np.exp(odds))
     return np.unique(time.quantile(1 - above, above))
 
 
@@ -43,16 +43,16 @@ class WaitAndService(Time):
         chance = float(self.wait.sf(np.zeros(1))[0])
         if chance < 1e-200:
             return np.array([0, 1.0]), np.full(2, -1e3)
-        x = np.unique(np.append(0, _cuts(self.wait, chance)))
+        x = np.unique(np.append(0, _cuts(self.wait, _ODDS[abs(_ODDS - 4) < 14], chance)))
         logs = np.log(np.maximum(self.wait.sf(x), 1e-300))
-        return np.append(x, 100 * x[-1]), np.append(logs, logs[-1] + 99 * (logs[-1] - logs[0]))
+        return np.append(x, 100 * x[-1]), np.append(logs, logs[-1] + 99 * x[-1] * np.diff(logs)[-1] / np.diff(x)[-1])
 
     @lazy
     def _cells(self) -> tuple[Vector, Vector, Vector]:
         """The ends of cells of the service, and its tail at the left end of each and beyond the last."""
         if isinstance(self.service, Atoms) and len(self.service.values) <= len(_ODDS):
             return self.service.values, self.service.values, np.append(1, self.service.sf(self.service.values))
-        cuts = _cuts(self.service)
+        cuts = _cuts(self.service, _ODDS)
         return np.append(self.lower, cuts[:-1]), cuts, np.append(1, self.service.sf(cuts))
 
     def _parts(self, x: Vector) -> tuple[Matrix, Matrix]:

@@ -72,10 +72,9 @@ class Counter:
     def _series(self, coefficients: Matrix, count: int, depth: float) -> Matrix:
         arith, order, rows = self.arith, self.order, len(coefficients)
         remaining = tail_sums_by_level(coefficients.T.astype(float)).T
-        coefficients = coefficients[
-            :, : max(2, int((remaining > math.exp(-depth) * remaining[:, :1]).any(axis=0).sum()))
-        ]
-        steps = coefficients.shape[1]
+        shares = (remaining / np.maximum(remaining[:, :1], 1e-300)).max(axis=0)
+        steps = max(2, int((shares > math.exp(-depth)).sum()))
+        coefficients = coefficients[:, :steps]
         total = arith.zeros((rows, count, order, order))
         if self.moves.shape == (2, 1, 1):  # each step is one arrival
             total[:, : min(steps, count), 0, 0] = lumped(coefficients.T, count).T
@@ -83,12 +82,15 @@ class Counter:
         power = arith.eye(order)[None]
         for first in range(0, steps, _CHUNK):
             last = min(first + _CHUNK, steps)
-            table = arith.zeros((last - first, min(count, 1 + last * (len(self.moves) - 1)), order, order))
+            table = arith.zeros((last - first, min(count, len(power) + _CHUNK * (len(self.moves) - 1)), order, order))
             for entry in table:
                 entry[: len(power)] = power
                 power = self.advanced(power, count)
             if arith.native:
                 power[power < 1e-290] = 0  # subnormal numbers are slow
+            if last < steps:  # so many arrivals in so few steps never matter
+                matters = power.sum(axis=2).max(axis=1) * shares[last] > math.exp(-depth - 5)
+                power = power[: 1 + int(np.flatnonzero(matters).max(initial=0))]
             total[:, : table.shape[1]] += np.tensordot(coefficients[:, first:last], table, 1)
         return total.transpose(0, 2, 1, 3).reshape(rows, order, -1)
 

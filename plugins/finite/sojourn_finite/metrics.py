@@ -17,8 +17,9 @@ from sojourn_finite import MIXTURE, MIXTURE_ERROR, is_exact
 from sojourn_finite.arrivals import Counter, padded, tail_sums_by_level
 from sojourn_finite.departures import solve_levels
 from sojourn_finite.service import Service
+from sojourn_finite.steps import Services
 from sojourn_finite.times import delay
-from sojourn_finite.waits import Services, Wait
+from sojourn_finite.waits import Wait
 
 _MAX_MIXTURES = 50
 

@@ -122,7 +122,8 @@ def delay(wait: Wait, mean_wait: Callable[[], Number], own: Time | None = None) 
 
     def build() -> Time:
         mean = mean_wait() + (own.moment(1) - own.lower)
-        time = _ConstantServices(wait, mean) if wait.service.is_constant else _inverted(wait, own, mean)
+        is_direct = wait.service.is_constant and not wait.services.is_stiff
+        time = _ConstantServices(wait, mean) if is_direct else _inverted(wait, own, mean)
         return ShiftedTime(time, own.lower) if own.lower else time
 
     return MomentsFirst(moment, build, arith)
