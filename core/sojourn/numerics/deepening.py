@@ -6,7 +6,6 @@ A solve of depth d drops probabilities below exp(-d). The first depth serves the
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -51,7 +50,12 @@ class Deepening(Generic[T]):
 class _Deep(Variable):
     def __init__(self, source: Deepening[Any], pick: Callable[[Any], Any], upper: Number) -> None:
         self.arith, self.upper, self._trusted = source.arith, upper, source.trusted
-        self._at = cache(lambda is_deep: pick(source.deep if is_deep else source.shallow))
+        self._source, self._pick, self._picked = source, pick, [None, None]
+
+    def _at(self, is_deep: bool) -> Any:
+        if self._picked[is_deep] is None:
+            self._picked[is_deep] = self._pick(self._source.deep if is_deep else self._source.shallow)
+        return self._picked[is_deep]
 
     def _is_too_small(self, moment: Number) -> bool:
         raise NotImplementedError

@@ -9,7 +9,7 @@ from sojourn.result import Solution
 
 ABOUT = {
     "impatient": {
-        "accepts": "BMAP/M/s with any patience law, by class too; a capacity with Poisson arrivals or exponential patience",
+        "accepts": "BMAP/M/s with any patience, by class too; a capacity with Poisson arrivals or exponential patience",
         "gives": "all metrics",
         "costs": "about constant for Poisson arrivals; else linear in the servers and the queue, cubic in the phases",
     }

@@ -10,7 +10,7 @@ from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 
 
 class Basis:
-    """The sequences φ(n) = (I + change)ⁿ · start, with Σ (n + 1) φ(n) φ(n)ᵀ = I. The first is a multiple of poles[0]ⁿ."""
+    """φ(n) = (I + change)ⁿ · start, with Σ (n + 1) φ(n) φ(n)ᵀ = I. The first entry is a multiple of poles[0]ⁿ."""
 
     def __init__(self, poles: Vector, arith: Arith) -> None:
         self.poles, self.arith = poles, arith

@@ -2,36 +2,47 @@
 
 import numpy as np
 
-from sojourn.numerics.arith import Matrix, Number
+from sojourn.numerics.arith import Arith, Matrix, Number
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import off_diagonal, taylor_terms
+from sojourn.numerics.linalg import off_diagonal, reciprocal_factorials, taylor_terms
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.powers import Ladder
 
 
-class GradedTime(MatrixExponentialTime):
-    """Squaring would round away a slow rate on the diagonal, so the distance of the diagonal from 1 is carried along."""
+class _GradedLadder(Ladder):
+    """Squaring would round away a slow rate on the diagonal, so the diagonal's distance from 1 is carried along."""
 
+    def __init__(self, change: Matrix, arith: Arith) -> None:
+        super().__init__(arith.eye(len(change)) + change)
+        self._excess = change.diagonal()
+
+    def __getitem__(self, height: int) -> Matrix:
+        while len(self.rungs) <= height:
+            square, across = self.rungs[-1].dot(self.rungs[-1]), off_diagonal(self.rungs[-1])
+            excess = self._excess * (2 + self._excess) + (across * across.T).sum(axis=1)
+            is_near = abs(excess) * 2 < 1
+            self._excess = np.where(is_near, excess, square.diagonal() - 1)
+            np.fill_diagonal(square, np.where(is_near, 1 + excess, square.diagonal()))
+            self.rungs.append(square)
+        return self.rungs[height]
+
+
+def _expm1(a: Matrix, arith: Arith) -> Matrix:
+    """exp(a) - I for a norm up to 1/2, four terms of the series at a time."""
+    powers = [a]
+    while len(powers) < 4:
+        powers.append(powers[-1].dot(a))
+    weights = reciprocal_factorials((taylor_terms(0.5, arith.eps) + 2) // 4 * 4 + 1, arith)[1:].reshape(-1, 4)
+    *pieces, total = weights.dot(np.array(powers).reshape(4, -1)).reshape(-1, *a.shape)
+    for piece in reversed(pieces):
+        total = piece + powers[-1].dot(total)
+    return total
+
+
+class GradedTime(MatrixExponentialTime):
     @lazy
     def _ladder(self) -> Ladder:
-        step, eye = self._one_step, self.arith.eye(len(self._one_step))
-        terms = taylor_terms(0.5, self.arith.eps)
-        series = eye + step / terms
-        for k in range(terms - 1, 1, -1):
-            series = eye + step @ series / k
-        change = step @ series
-        excess = change.diagonal()
-
-        def restore(square: Matrix) -> Matrix:
-            nonlocal excess
-            is_near = abs(excess) * 2 < 1
-            excess = np.where(is_near, excess, square.diagonal() - 1)
-            np.fill_diagonal(square, np.where(is_near, 1 + excess, square.diagonal()))
-            across = off_diagonal(square)
-            excess = excess * (2 + excess) + (across * across.T).sum(axis=1)
-            return square
-
-        return Ladder(eye + change, restore)
+        return _GradedLadder(_expm1(self._one_step, self.arith), self.arith)
 
     def _check_reach(self, steps: Number) -> None:
         """Rounding does not grow with the steps."""

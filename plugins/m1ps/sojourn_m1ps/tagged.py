@@ -7,13 +7,14 @@ this a matrix-exponential law of a size that grows with log 1 / (1 - load), not 
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from sojourn.errors import AccuracyError
 from sojourn.model import values
-from sojourn.numerics.arith import Arith, Matrix, Number, Vector
+from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Number, Vector
 from sojourn.numerics.distributions import Time
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.linalg import kron, with_diagonal
@@ -37,6 +38,8 @@ class Tagged:
     @lazy
     def decay(self) -> float:
         """-log of the spectral radius of `r`."""
+        if self.arith.rational:
+            self.arith.exp(self.arith.one)  # refuses
         excess = abs(np.linalg.eigvals((self.r @ self.total).astype(float))).max()
         return math.log1p(1 / excess)
 
@@ -80,13 +83,24 @@ class Tagged:
             initial / initial[anchor], generator, arith, closing=closing, at_zero=arith.zero, tol=self.tol
         )
 
+    @lazy
+    def for_shapes(self) -> "Tagged":
+        """The same in double precision where that is enough for a distribution's values, which get 100 `tol`."""
+        if self.arith.native or not DOUBLE.eps * float(self.total.sum(axis=1).max()) < 4 * self.tol:
+            return self
+        arrivals = Stream(DOUBLE.array(self.arrivals.d0), [[DOUBLE.array(self.arrivals.d1)]], DOUBLE)
+        return Tagged(arrivals, float(self.mu), *map(DOUBLE.array, (self.empty, self.r, self.total)), self.tol)
+
     def of_arrivals(self, marks: Matrix, known_moment: Callable[[int], Number | None]) -> Time:
         """The sojourn time of the jobs that arrive with the rates `marks`."""
 
-        def weights(basis: Basis, tilt: Number) -> Matrix:
-            return basis.sums(self.empty, self.r * tilt) @ marks
+        def law(own: Tagged, step: int) -> Time:
+            def weights(basis: Basis, tilt: Number) -> Matrix:
+                return basis.sums(own.empty, own.r * tilt) @ own.arith.array(marks)
 
-        return Refined(lambda step: self._law(self.decay / 2, 0, step, weights), known_moment, self)
+            return own._law(self.decay / 2, 0, step, weights)
+
+        return Refined(law, known_moment, self)
 
     def given(self, jobs: int) -> Time:
         """The sojourn time of a job that finds this many others."""
@@ -99,8 +113,8 @@ class Tagged:
         head = found + 1 if found * len(phase) < _LONGEST_HEAD else 0
         log_tilt = min(self.decay / 2, 4 / (found + 1))
 
-        def law(step: int) -> Time:
-            return self._law(log_tilt, head, step, lambda basis, _: basis.at(found)[:, None] * phase)
+        def law(own: Tagged, step: int) -> Time:
+            return own._law(log_tilt, head, step, lambda basis, _: basis.at(found)[:, None] * own.arith.array(phase))
 
         return Refined(law, lambda _: None, self)
 
@@ -108,40 +122,39 @@ class Tagged:
 class Refined(Time):
     """Reads each value from ever finer projections, until two in a row agree."""
 
-    def __init__(self, law: Callable[[int], Time], known: Callable[[int], Number | None], tagged: Tagged) -> None:
-        self._make, self._known, self._tagged = law, known, tagged
+    def __init__(
+        self, law: Callable[[Tagged, int], Time], known: Callable[[int], Number | None], tagged: Tagged
+    ) -> None:
+        self._law, self._known, self._tagged = cache(law), known, tagged
         self.arith: Arith = tagged.arith
-        self._laws: dict[int, Time] = {}
 
-    def _law(self, step: int) -> Time:
-        if step not in self._laws:
-            self._laws[step] = self._make(step)
-        return self._laws[step]
-
-    def _settled(self, read: Callable[[Time], Any], tol: float, step: int) -> Any:
-        coarse = read(self._law(step))
+    def _settled(self, tagged: Tagged, read: Callable[[Time], Any], tol: float, step: int) -> Any:
+        coarse = read(self._law(tagged, step))
         for finer in range(step + 1, _FINEST + 1):
-            fine = read(self._law(finer))
+            fine = read(self._law(tagged, finer))
             if np.all(abs(fine - coarse) <= tol * abs(fine) + 1e-290):
                 return fine
             coarse = fine
         raise AccuracyError("the sojourn time does not settle so far out; loosen tol or try arith='real:30'")
 
     def moment(self, order: int) -> Number:
-        known = self._known(order)
-        return self._settled(lambda law: law.moment(order), self._tagged.error, -2) if known is None else known
+        if (known := self._known(order)) is not None:
+            return known
+        return self._settled(self._tagged, lambda law: law.moment(order), self._tagged.error, -2)
 
-    def _shape(self, read: Callable[[Time], Vector]) -> Vector:
-        return self._settled(read, 100 * self._tagged.tol, 0)
+    def _shape(self, function: str, *points: Vector) -> Vector:
+        tagged = self._tagged.for_shapes
+        given = [tagged.arith.array(entry) for entry in points]
+        return self.arith.array(self._settled(tagged, lambda law: getattr(law, function)(*given), 100 * tagged.tol, 0))
 
     def sf(self, x: Vector) -> Vector:
-        return self._shape(lambda law: law.sf(x))
+        return self._shape("sf", x)
 
     def cdf(self, x: Vector) -> Vector:
-        return self._shape(lambda law: law.cdf(x))
+        return self._shape("cdf", x)
 
     def pdf(self, x: Vector) -> Vector:
-        return self._shape(lambda law: law.pdf(x))
+        return self._shape("pdf", x)
 
     def quantile(self, below: Vector, above: Vector) -> Vector:
-        return self._shape(lambda law: law.quantile(below, above))
+        return self._shape("quantile", below, above)

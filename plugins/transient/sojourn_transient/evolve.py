@@ -113,7 +113,8 @@ class Evolution:
         bits = min(last.bit_length(), 8, max(22 - self.order.bit_length(), 1))
         if self._is_small:
             ladder = Ladder(one_step(self.chain, self.rate), conserve)
-            block = ladder.table(self.chain.initial, 0, bits := min(bits, 6))
+            bits = min(bits, 6)
+            block, _ = ladder.table(self.chain.initial, bits, 2**bits)
             for _ in range(0, last + 1, 2**bits):
                 yield block
                 block = block @ ladder[bits]

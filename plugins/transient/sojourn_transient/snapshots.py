@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,8 @@ from sojourn.hooks import Options
 from sojourn.model import Queue, values
 from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.deepening import Deepening
-from sojourn.numerics.distributions import Table
+from sojourn.numerics.distributions import Count, Table
+from sojourn.numerics.shapes import DeferredCount
 from sojourn.result.solution import Readings, Solution
 from sojourn_transient.evolve import Evolution, Evolved, dense_generator
 from sojourn_transient.space import Space, Window, space_of
@@ -21,23 +22,26 @@ _UNCHECKED = 15  # of the depth; what a cut loses is measured here, so it needs 
 _DEEP_SECONDS = 3
 
 
-class States(NamedTuple):
+class States:
     """The laws of the state at the distinct times."""
 
-    window: Window
-    evolved: Evolved
-
-    def row(self, index: int) -> Vector:
-        return self.evolved.rows[index, :-1]
-
-    def table(self, name: str, index: int) -> Table:
-        counts, arith = getattr(self.window, name), self.window.arith
-        masses = arith.zeros(int(counts.max()) + 1)
-        np.add.at(masses, counts, self.row(index))
-        return Table(masses, arith)
+    def __init__(self, window: Window, evolved: Evolved) -> None:
+        self.window, self.evolved = window, evolved
+        self._means: dict[str, Vector] = {}
 
     def mean(self, name: str, index: int) -> Number:
-        return self.row(index) @ getattr(self.window, name)
+        if name not in self._means:
+            self._means[name] = self.evolved.rows[:, :-1] @ getattr(self.window, name)
+        return self._means[name][index]
+
+    def count(self, name: str, index: int) -> Count:
+        def table() -> Table:
+            counts = getattr(self.window, name)
+            masses = self.window.arith.zeros(int(counts.max()) + 1)
+            np.add.at(masses, counts, self.evolved.rows[index, :-1])
+            return Table(masses, self.window.arith)
+
+        return DeferredCount(self.mean(name, index), table, self.window.arith)
 
 
 def wider(space: Space, start: int, high: int, lost: Number, depth: float) -> int:
@@ -113,26 +117,29 @@ def _laws(space: Space, given: Any) -> dict[int, Vector]:
 def analyze(model: Any, options: Options) -> Solution:
     problem, arith = _Transient(model, options), options.arith
     solves = Deepening(problem.solve, arith, options.tol if arith.eps else 0)
-    window, evolved = solves.shallow
+    window, evolved = solves.shallow.window, solves.shallow.evolved
     top = math.inf if problem.space.top is None else problem.space.top
+
+    # The first state is exact, zeros included, so it never calls for a deeper solve.
+    def count(name: str, index: int, most: float) -> Count:
+        if not problem.times[index]:
+            return solves.shallow.count(name, index)
+        return solves.count(lambda states: states.count(name, index), most)
+
+    def mean(name: str, index: int) -> Number:
+        if not problem.times[index]:
+            return solves.shallow.mean(name, index)
+        return solves.number(lambda states: states.mean(name, index))
 
     def at(position: int) -> Readings:
         index = problem.index[position]
-        readings: Readings = {"jobs": solves.count(lambda states: states.table("jobs", index), top)}
         if not isinstance(model, Queue):
-            return readings
-
-        def mean(name: str) -> Number:
-            is_empty = problem.times[index] == 0
-            return (
-                solves.shallow.mean(name, index) if is_empty else solves.number(lambda states: states.mean(name, index))
-            )
-
-        most = top - model.servers if model.makes_wait or model.retrial else 0
-        return readings | {
-            "queued": solves.count(lambda states: states.table("queued", index), most),
-            "utilization": lambda: mean("busy") / model.servers,
-            "throughput": lambda: mean("completions"),
+            return {"jobs": count("jobs", index, top)}
+        return {
+            "jobs": lambda: count("jobs", index, top),
+            "queued": lambda: count("queued", index, top - model.servers if model.makes_wait or model.retrial else 0),
+            "utilization": lambda: mean("busy", index) / model.servers,
+            "throughput": lambda: mean("completions", index),
         }
 
     details = {
