@@ -10,6 +10,7 @@ from typing import NamedTuple
 import autograd
 import autograd.numpy as anp
 import numpy as np
+from autograd.extend import defvjp, primitive
 from mean_simulation import simulated
 from random_networks import open_network
 
@@ -21,7 +22,10 @@ from sojourn_decomposition.spectral import uncorrected
 from sojourn_decomposition.traits import Traits
 
 FIRST_SEED, VISITS = 100_000, 250_000
-WIDTH, NEIGHBOURS, BATCH = 28, 4, 40
+WIDTH, BATCH = 32, 40
+
+ramp = primitive(correction.ramp)
+defvjp(ramp, lambda value, x: lambda slope: slope * value / (2 * value - x))
 
 
 class Sample(NamedTuple):
@@ -31,6 +35,7 @@ class Sample(NamedTuple):
     work: np.ndarray
     delayed: np.ndarray
     jobs: np.ndarray
+    disagreements: np.ndarray
 
 
 def sample(seed):
@@ -40,9 +45,11 @@ def sample(seed):
     passing = np.ones(len(layout.stops))
     traffic = Traffic(layout, layout.open_rates(passing), passing)
     feeds, traits = uncorrected(traffic)
-    delays = np.concatenate([Answer(traffic, row, feed).delay for row, feed in enumerate(feeds)])
+    answers = [Answer(traffic, row, feed) for row, feed in enumerate(feeds)]
+    delays = np.concatenate([answer.delay for answer in answers])
+    apart = np.array([feed.disagreement(answer.wait) for feed, answer in zip(feeds, answers, strict=True)])
     jobs = [truth[list(model["stations"]).index(name), list(model["classes"]).index(c)] for name, c in layout.stops]
-    return Sample(traits, traffic.rates * layout.laws[:, 0], traffic.rates * delays, np.array(jobs))
+    return Sample(traits, traffic.rates * layout.laws[:, 0], traffic.rates * delays, np.array(jobs), apart)
 
 
 def joined(samples):
@@ -66,7 +73,7 @@ def joined(samples):
     ]
     columns = [np.concatenate(column) for column in (*zip(*parts, strict=True), *list(zip(*samples, strict=True))[1:])]
     columns = [column.astype(np.float32) if column.dtype == float else column for column in columns]
-    return Sample(Traits(*columns[:-3]), *columns[-3:])
+    return Sample(Traits(*columns[:-4]), *columns[-4:])
 
 
 def ranges(traits):
@@ -79,18 +86,23 @@ def ranges(traits):
 
 def first_weights(rng, traits):
     square = ("sender", "receiver", "own", "heard", "hop", "last")
-    shapes = dict.fromkeys(square, (WIDTH, WIDTH)) | {"context": (WIDTH, WIDTH // 2), "out": (WIDTH,)}
+    shapes = dict.fromkeys(square, (WIDTH, WIDTH)) | {
+        "context": (WIDTH, WIDTH // 2),
+        "out": (WIDTH,),
+        "trust": (WIDTH,),
+    }
     shapes |= {"desk": (traits.desks.shape[1], WIDTH), "edge": (traits.edges.shape[2], WIDTH)}
     shapes |= {"stop": (traits.stops.shape[1], WIDTH // 2), "class_out": (WIDTH // 2,)}
     weights = {name: rng.normal(size=shape) / math.sqrt(shape[0]) for name, shape in shapes.items()}
-    weights |= {name: weights[name] * 0.1 for name in ("hop", "out", "class_out")}
+    weights |= {name: weights[name] * 0.1 for name in ("hop", "out", "class_out", "trust")}
     weights |= {f"{name}_bias": np.zeros(WIDTH) for name in ("desk", "edge", "hop", "last")}
     return {name: value.astype(np.float32) for name, value in weights.items()}
 
 
 def errors(weights, batch):
     """The logarithmic errors by desk and by stop."""
-    jobs = batch.work + batch.delayed * anp.exp(correction.log_factors(weights, batch.traits))
+    logs, trust = correction.outputs(weights, batch.traits, ramp)
+    jobs = batch.work + batch.delayed * anp.exp(logs + (trust * batch.disagreements)[batch.traits.desk_of])
     members = (batch.traits.desk_of == np.arange(len(batch.traits.desks))[:, None]).astype(np.float32)
     return anp.log(members @ jobs / (members @ batch.jobs)), anp.log(jobs / batch.jobs)
 

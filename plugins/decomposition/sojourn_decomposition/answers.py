@@ -1,5 +1,6 @@
 """One desk, solved through the selector."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -76,6 +77,8 @@ class Answer:
         self.has_pace = desk.station.speeds is None and desk.station.service_of(desk.classes[0]).max_batch == 1
         self.delay = self.own_delay = self._delays()
         stretch = self.stand_in.stretch * feed.correction if self.has_pace else 1
+        if feed.trust and is_plain(desk):
+            stretch = stretch * math.exp(feed.trust * feed.disagreement(self.wait * self.stand_in.stretch))
         if desk.sheds:  # the stretch is meant for a queue that can grow, so it fades as soon as jobs are shed
             stretch = stretch ** (self.passing.min() ** 50)
         self.delay = self.delay * stretch

@@ -4,7 +4,7 @@ It is a small function of the traits of a desk and of those upstream, fitted to 
 `benchmarks/fit_network_correction.py`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,24 +19,27 @@ HOPS = 3
 _LIMIT = 4  # on the logarithm of the factor
 
 
-def _ramp(x: Any) -> Any:
-    return (x + (x * x + 1) ** 0.5) / 2
+def ramp(x: Any) -> Any:
+    return (x + np.sqrt(x * x + 1)) / 2
 
 
-def log_factors(weights: Mapping[str, Any], traits: Traits) -> Any:
-    """By serving stop, for standardised traits. It uses only operators, so that the fit can differentiate it."""
-    state = _ramp(traits.desks @ weights["desk"] + weights["desk_bias"])
+def outputs(weights: Mapping[str, Any], traits: Traits, ramp: Callable[[Any], Any] = ramp) -> tuple[Any, Any]:
+    """By stop the logarithm of the factor, and by desk the trust in the closed formula, for standardised traits.
+
+    It uses only operators and `ramp`, so that the fit can differentiate it.
+    """
+    state = ramp(traits.desks @ weights["desk"] + weights["desk_bias"])
     edges = traits.edges @ weights["edge"] + weights["edge_bias"]
     for _ in range(HOPS):
-        sent = _ramp((state @ weights["sender"])[traits.neighbours] + (state @ weights["receiver"])[:, None] + edges)
+        sent = ramp((state @ weights["sender"])[traits.neighbours] + (state @ weights["receiver"])[:, None] + edges)
         heard = (sent * traits.shares[:, :, None]).sum(axis=1)
-        state = state + _ramp(state @ weights["own"] + heard @ weights["heard"] + weights["hop_bias"]) @ weights["hop"]
-    whole = _ramp(state @ weights["last"] + weights["last_bias"]) @ weights["out"]
-    by_class = (
-        _ramp((state @ weights["context"])[traits.desk_of] + traits.stops @ weights["stop"]) @ weights["class_out"]
-    )
-    logs = whole[traits.desk_of] + traits.others * by_class
-    return traits.gates[traits.desk_of] * logs / (1 + (logs / _LIMIT) ** 2) ** 0.5
+        state = state + ramp(state @ weights["own"] + heard @ weights["heard"] + weights["hop_bias"]) @ weights["hop"]
+    last = ramp(state @ weights["last"] + weights["last_bias"])
+    by_class = ramp((state @ weights["context"])[traits.desk_of] + traits.stops @ weights["stop"])
+    logs = (last @ weights["out"])[traits.desk_of] + traits.others * (by_class @ weights["class_out"])
+    trust = last @ weights["trust"]
+    bounded = logs / (1 + (logs / _LIMIT) ** 2) ** 0.5, (1 + trust / (1 + trust**2) ** 0.5) / 2
+    return traits.gates[traits.desk_of] * bounded[0], traits.gates * bounded[1]
 
 
 def standardised(weights: Mapping[str, Matrix], traits: Traits) -> Traits:
@@ -54,5 +57,6 @@ def _weights() -> dict[str, Matrix]:
         return {name: file[name].astype(float) for name in file.files}
 
 
-def factors(traits: Traits) -> Vector:
-    return np.exp(log_factors(_weights(), standardised(_weights(), traits)))
+def corrections(traits: Traits) -> tuple[Vector, Vector]:
+    logs, trust = outputs(_weights(), standardised(_weights(), traits))
+    return np.exp(logs), trust

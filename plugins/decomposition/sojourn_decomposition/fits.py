@@ -5,39 +5,92 @@ import math
 import numpy as np
 
 from sojourn.model import Law, Source
-from sojourn.numerics.arith import Vector
+from sojourn.numerics.arith import Matrix, Vector
 from sojourn.numerics.lazy import lazy
 from sojourn_decomposition.bursts import Moments, moments_of
 from sojourn_decomposition.layout import Traffic
 from sojourn_decomposition.spectra import Spectra
-from sojourn_decomposition.stand_ins import Feed, marked, poisson, shared, small_law
+from sojourn_decomposition.stand_ins import Feed, marked, poisson, shared, small_law, variability
 
 _NEGLIGIBLE = 1e-7
+_SURGE_VARIANTS = np.array([1, 0.6, 1.6, 1e3])[:, None, None]  # the correction also sees what other surges would do
+_FAINTEST = 0.02
+_BACKGROUND = 0.3  # of the other causes' excess; each would count the same interplay again
 _SOURCE_PHASES = 16  # the most that a desk fed by several sources takes as they are
 
 
+def buffered(load: Vector, up: Matrix, down: Matrix, memory: Matrix) -> Matrix:
+    """The part of a two-state modulation's excess that an M/M/1 queue feels, exactly (Yechiali and Naor 1971).
+
+    The rate is 1 + `up` or 1 - `down` times its mean, and `memory` counts service times. The chain's one unknown is
+    the largest root of a cubic.
+    """
+    high, low = 1 - load * (1 + up), 1 - load * (1 - down)
+    falling, rising = up / (up + down) / memory, down / (up + down) / memory
+    last = falling * low + rising * high
+    shift, linear = (high + low - 1 / memory) / 3, high * low - last - 1 / memory
+    radius = np.sqrt(shift * shift - linear / 3)
+    angle = np.arccos(np.clip((shift * (linear - 2 * shift * shift) + last) / (2 * radius**3), -1, 1))
+    root = 2 * radius * np.cos(angle / 3) - shift
+    idle_when_high = rising * (root + 1) / (root * (root + low))
+    return np.clip(1 + (1 - load) * (idle_when_high * (up + down) - down) / (load * up * down), 1e-9, 1)
+
+
 class Fits:
-    """By desk, the two-state modulation or the Erlang stages that have the excess `felt`."""
+    """By desk, the two-state modulation or the Erlang stages that stand for its arrivals.
+
+    Each bursty cause is first taken as a modulation of its own; those arrays are by cause and desk. `wanted` is the
+    excess that a desk feels of them all, which is less than the linear response says where bursts stay below its speed.
+    """
 
     def __init__(self, traffic: Traffic) -> None:
         self.traffic, self.layout = traffic, traffic.layout
         self.spectra = spectra = Spectra(traffic)
-        self.felt = (spectra.kernel * spectra.arriving).sum(axis=0) / spectra.patience
-        self.memory = np.where(self.felt > 0, self._memory(), 0.25 / traffic.totals)
-        heard = (spectra.kernel / (1 + (spectra.frequencies[:, None] * self.memory) ** 2)).sum(axis=0)
-        self.heard = np.maximum(heard, 0.02)
-        self.size = self.felt / self.heard
-        bursty = np.maximum(spectra.causes, 0) + 1e-12 * (spectra.surges > 0) + 1e-30
-        surges = np.maximum(spectra.surges / traffic.totals[:, None], 0.02)
-        self.variance = np.maximum(self.size, 0) / (2 * self.memory * traffic.totals)
-        self.surge = np.maximum(np.exp((bursty * np.log(surges)).sum(axis=1) / bursty.sum(axis=1)), self.variance)
+        self.linear = spectra.causes.T / spectra.patience
+        self.bursty = np.maximum(self.linear, 0) + 1e-30
+        self.total = self.linear.sum(axis=0)
+        self.sizes = np.maximum(spectra.parts.max(axis=0).T / spectra.patience, self.bursty / 0.9)
+        self.memories = spectra.memory(np.maximum(self.bursty / self.sizes, 1e-7))
+        self.surges = spectra.surges.T
+        self.variants = self._effect(
+            self.sizes, self.memories, self.surges * _SURGE_VARIANTS, _BACKGROUND * (spectra.felt - self.bursty)
+        )
+        self.effects = self.variants[0]
+        self.arriving = self.total + (self.effects - self.bursty).sum(axis=0)
+        self.wanted = spectra.felt + self.arriving - self.total
+        self.is_bursty = self.arriving > 0
+        self._summarise()
 
-    def _memory(self) -> Vector:
-        """From the bursty causes' excess over times shorter and longer than the desk's own."""
+    def _summarise(self) -> None:
+        """One modulation for all causes, with their typical surge and memory and about their whole effect."""
+        spectra, effect = self.spectra, self.effects.sum(axis=0)
+        surge, memory = np.exp((self.effects * np.log([self.surges + 1e-9, self.memories])).sum(axis=1) / effect)
+        memory = np.where(self.is_bursty, memory, 0.25 / self.traffic.totals)
+        self.heard = 1 - spectra.response(1 / memory, spectra.slowing)
+        size = self.bursty.sum(axis=0) / self.heard
+        size *= np.clip(effect / self._effect(size, memory, surge, 0), 0.3, 3)
+        self.felt = self._effect(size, memory, surge, 0)
+        self.up, self.down, self.memory = self._modulation(size, memory, surge)
+
+    def _modulation(self, size: Matrix, memory: Matrix, surge: Matrix) -> tuple[Matrix, Matrix, Matrix]:
+        """Up, down and memory. A desk that its feedback or its sharing slows takes a burst as a shorter one."""
+        memory = memory / (self.spectra.slowing * self.spectra.patience)
+        variance = np.maximum(size, _NEGLIGIBLE) / (2 * memory * self.traffic.totals)
+        up = np.maximum(np.maximum(surge, _FAINTEST), variance)
+        return up, variance / up, memory
+
+    def _effect(self, size: Matrix, memory: Matrix, surge: Matrix, others: Matrix | float) -> Matrix:
+        """The excess felt of a burst. The `others` and the service act as a coarser grain of exponential work."""
+        spectra, (up, down, memory) = self.spectra, self._modulation(size, memory, surge)
+        grain = spectra.pace * variability(others, spectra.scvs, spectra.loads)
+        return size * buffered(spectra.loads, up, np.maximum(down, 1e-7), np.minimum(memory / grain, 1e9))
+
+    @lazy
+    def waits(self) -> Vector:
+        """The mean delays by a closed formula, without solving any station."""
         spectra = self.spectra
-        short, long = spectra.smoothed(np.maximum(spectra.parts, 0).sum(axis=2), spectra.relaxation * [[0.25], [4]])
-        ratio = np.clip(short / np.maximum(long, 1e-30), 0.1, 0.97)
-        return spectra.relaxation * (1 - ratio) / (4 * ratio - 0.25)
+        backlog = spectra.pace * variability(self.wanted, spectra.scvs, spectra.loads) / (1 - spectra.loads)
+        return spectra.crowding * spectra.loads * backlog
 
     @lazy
     def is_direct(self) -> Vector:
@@ -72,16 +125,16 @@ class Fits:
         if len(sources) > 1 and order > (_SOURCE_PHASES if is_single else _SOURCE_PHASES // 2):
             return None
         is_true = all(sources[name] is given[name] for name in given)
-        return Feed(sources if len(sources) > 1 else sources[desk.classes[0]], self.felt[row], is_true=is_true)
+        return Feed(sources if len(sources) > 1 else sources[desk.classes[0]], self.wanted[row], is_true=is_true)
 
     def _modulated(self, row: int) -> Source:
-        desk, rate, memory = self.layout.desks[row], self.traffic.totals[row], self.memory[row]
-        up, down = self.surge[row], min(self.variance[row] / self.surge[row], 1.0)
+        desk, rate = self.layout.desks[row], self.traffic.totals[row]
+        up, down, memory = float(self.up[row]), float(self.down[row]), float(self.memory[row])
         rising, falling = down / (up + down) / memory, up / (up + down) / memory
         shares = parts = self.traffic.shares[desk.stops]
         if len(shares) > 1:  # each class surges as far as it moves in step with the desk's work
             sizes = self.spectra.sizes[desk.stops]
-            parts = shares * (np.maximum(self.spectra.class_excess[desk.stops], 0) + 1e-3 * self.felt[row])
+            parts = shares * (np.maximum(self.spectra.class_excess[desk.stops], 0) + 1e-3 * self.arriving[row])
             parts = parts / (parts @ sizes)
             blend = min(1, ((1 - down) * shares / np.maximum(down * (parts - shares), 1e-30)).min())
             parts = shares + blend * (parts - shares)
@@ -91,13 +144,13 @@ class Fits:
 
     def feed(self, row: int) -> Feed:
         """Before any correction."""
-        desk, spectra, felt, wanted = self.layout.desks[row], self.spectra, self.felt[row], self.spectra.felt[row]
+        desk, spectra, felt, wanted = self.layout.desks[row], self.spectra, self.arriving[row], self.wanted[row]
         if self.is_direct[row] and (found := self._sources(row)):
             return found
         if abs(felt) < _NEGLIGIBLE or (spectra.is_delay[row] and not desk.sheds):
             return Feed(poisson(desk, self.traffic.rates), 0.0, wanted)
         if felt > 0:
-            return Feed(self._modulated(row), felt, wanted)
-        scv = max(1 + self.size[row], 1 / min(self._stages(row), 4))
+            return Feed(self._modulated(row), self.felt[row], wanted)
+        scv = max(1 + felt / self.heard[row], 1 / min(self._stages(row), 4))
         gaps = Moments(1 / self.traffic.totals[row], scv, 1.5)
         return Feed(shared(small_law(gaps, 4), desk, self.traffic), (scv - 1) * self.heard[row], wanted)

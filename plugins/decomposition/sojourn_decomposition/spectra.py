@@ -19,6 +19,7 @@ from sojourn_decomposition.stand_ins import crowding, variability
 _STEP = 1.5  # between the logarithms of frequencies; the trapezoid rule is then good to about 0.5%
 _PASSES, _REFINEMENTS = 2, 2  # the filters depend on the waits so weakly that more passes gain nothing measurable
 _CLIPPINGS = 4  # how many stations upstream may limit a burst's peak rate
+_TIGHTEST_LOOP = 0.1
 _FULLEST = 1 - 1e-9
 _SLOWER = 2  # a queue filters most when it is long, so it does so more slowly than it forgets on average
 
@@ -47,10 +48,11 @@ class Spectra:
         self.absorbing = self._absorbing()
         self.frequencies = self._grid()
         self._inject()
-        self.felt = np.zeros(len(stations))
+        self.felt, self.slowing = np.zeros(len(stations)), np.ones(len(stations))
         self._relax()
-        for _ in range(_PASSES):
-            self._respond()
+        for left in range(_PASSES, 0, -1):
+            self._respond(by_cause=left == 1)
+            self.slowing = 1 / np.clip((self.kernel * self.escaping).sum(axis=0), _TIGHTEST_LOOP, 1)
             for _ in range(_REFINEMENTS):
                 self.felt = (self.kernel * (self.arriving / self.patience + self.returning)).sum(axis=0)
                 self._relax()
@@ -85,6 +87,7 @@ class Spectra:
     def _grid(self) -> Vector:
         widest = max(self.scvs.max(), *(1 + burst.size for burst in self.bursts), 1)
         lowest = 0.05 / self._relaxation(np.full(len(self.pace), widest))[1].max()
+        lowest = min([lowest, *(0.2 / burst.memory for burst in self.bursts if burst.memory)])
         highest = 12 / min(self.pace.min(), 1 / self.traffic.totals.max())
         return highest * np.exp(_STEP * np.arange(-math.ceil(math.log(highest / lowest) / _STEP), 1))
 
@@ -102,13 +105,18 @@ class Spectra:
     def _relax(self) -> None:
         backlog, self.relaxation = self._relaxation(variability(self.felt, self.scvs, self.loads))
         self.waits = self.crowding * self.loads * backlog
-        self.kernel = self.weights(self._response(self.relaxation))
+        self.kernel = self.weights(self.response(1j * self.frequencies[:, None], self.slowing))
 
-    def _response(self, relaxation: Vector) -> Matrix:
+    def response(self, s: Matrix, slowing: Vector | float) -> Matrix:
         """An M/M/1 queue answers one more arrival with one more departure when its busy period ends."""
         spare = np.maximum(1 - self.loads, 1e-3)
-        s = 1j * self.frequencies[:, None] * (relaxation * spare)
+        s = s * (self.relaxation * slowing * spare)
         return 2 / (1 + s + np.sqrt(1 + s * (s + (4 / spare - 2))))
+
+    def memory(self, heard: Matrix) -> Matrix:
+        """That of a burst of which each desk (along the last axis) feels this part: 1 - `response` at 1 / memory."""
+        spare, q = np.maximum(1 - self.loads, 1e-3), (1 + heard) / (1 - heard)
+        return self.relaxation * self.slowing * spare * (2 * q + 4 / spare - 2) / (q * q - 1)
 
     def _inject(self) -> None:
         """Where the causes outside the desks enter, and their powers."""
@@ -172,9 +180,9 @@ class Spectra:
         system[:, *np.diag_indices(len(layout.stops))] += 1
         return np.linalg.solve(system, self._injections)
 
-    def _respond(self) -> None:
+    def _respond(self, *, by_cause: bool) -> None:
         desks, outside, mixed = len(self.pace), self._entries.shape[1], self._is_mixed
-        slow = 1 - self.crowding * (1 - self._response(_SLOWER * self.relaxation))
+        slow = 1 - self.crowding * (1 - self.response(1j * self.frequencies[:, None], _SLOWER))
         passed = self.absorbing * slow
         self.stop_gains = self._gains(passed)
         self.gains = gains = self.stop_gains if len(self.layout.stops) == desks else self.work @ self.stop_gains
@@ -190,31 +198,34 @@ class Spectra:
         # A queue is not linear: some of its input's excess comes out again without keeping step with it.
         scattered = self.absorbing**2 * (slow.real - abs(slow) ** 2)
         echoes = power[:, :, outputs] * scattered[:, None, :]
-        closed = np.linalg.solve(np.eye(desks) - echoes, parts.sum(axis=2)[:, :, None])[:, :, 0]
-        self.powers = np.concatenate([self._powers, noise + scattered * closed], axis=1)
+        own_parts = parts[:, own, outside + own]
+        parts = parts if by_cause else parts.sum(axis=2, keepdims=True)
+        closed = np.linalg.solve(np.eye(desks) - echoes, parts)
+        self.powers = np.concatenate([self._powers, noise + scattered * closed.sum(axis=2)], axis=1)
         # Each desk's own loop is opened, as if it never idled.
         loop = gains[:, own, outside + own]
         opened = 1 / (1 + passed * loop)
         kept = 1 - loop * opened
         self.escaping = np.maximum(kept.real, 1e-9)
         self._scale = abs(opened) ** 2 / self.escaping / self.traffic.totals
-        parts[:, own, outside + own] = echoes[:, own, own] = 0
-        self.parts = parts * self._scale[:, :, None]
-        self.arriving = self.parts.sum(axis=2) + (echoes @ closed[:, :, None])[:, :, 0] * self._scale
+        closed = closed * (1 - echoes[:, own, own])[:, :, None]
+        closed[:, own, (outside + own) * by_cause] -= own_parts
+        self.parts = closed * self._scale[:, :, None]
+        self.arriving = self.parts.sum(axis=2)
         self.returning = (np.minimum(abs(kept) ** 2 / self.escaping, 1.5) - 1) * self.service[0] * rhythm
         back = tilts[:, mixed, np.arange(len(mixed))] * opened[:, mixed]
         self.returning[:, mixed] += 2 * back.real / self.traffic.totals[mixed]
 
     @lazy
     def causes(self) -> Matrix:
-        """The excess that each desk feels from each cause, scattered parts aside."""
+        """The excess that each desk feels from each cause."""
         return np.einsum("fd,fdc->dc", self.kernel, self.parts)
 
     @lazy
     def surges(self) -> Matrix:
-        """How far a burst of each cause raises the work offered to each desk, in jobs per time unit.
+        """How far a burst of each cause raises the work offered to each desk, over its mean.
 
-        A station on the way passes no more than it has to spare.
+        A station on the way passes no more than it can serve, and shares that out as it was offered.
         """
         layout, traffic, outside = self.layout, self.traffic, self._entries.shape[1]
         peaks = np.zeros(outside + len(self.pace))
@@ -225,12 +236,15 @@ class Spectra:
         direct = np.concatenate([self._entries, layout.links.T @ self._mix], axis=1) * peaks
         moves = layout.links.T * traffic.passing
         raised = abs(self.stop_gains[0, :, : len(peaks)]) * peaks
-        spare = np.where(self.is_delay, np.inf, traffic.totals * (1 / self.loads - 1))[:, None]
+        loads, rates = np.where(self.is_delay, 0, self.loads)[:, None], traffic.rates[: layout.served, None]
         for _ in range(_CLIPPINGS):
-            over = np.square(self.work @ raised / spare)
-            raised[: layout.served] /= np.sqrt(np.sqrt(1 + over * over))[layout.desk_of]
+            offered = np.maximum(loads * (1 + self.work @ raised / traffic.totals[:, None]), 0)
+            served = np.minimum(1, 1 / (offered + 1e-9))[layout.desk_of]
+            raised[: layout.served] = (rates + raised[: layout.served]) * served - rates
             raised = moves @ raised + direct
-        return self.work @ raised
+        surges, spare = abs(self.work @ raised) / traffic.totals[:, None], 1 / self.loads[:, None] - 1
+        # A desk limits its own feedback too, which the opened loop must not count.
+        return surges + np.maximum(surges - spare, 0) * (self.slowing[:, None] - 1)
 
     @lazy
     def class_excess(self) -> Vector:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sojourn_decomposition.correction import factors
+from sojourn_decomposition.correction import corrections
 from sojourn_decomposition.fits import Fits
 from sojourn_decomposition.layout import Traffic
 from sojourn_decomposition.stand_ins import Feed
@@ -15,7 +15,7 @@ _FITTED_LOAD, _FITTED_SERVERS = 0.95, 8
 
 def uncorrected(traffic: Traffic) -> tuple[list[Feed], Traits]:
     fits = Fits(traffic)
-    found = [fits.feed(row) for row in range(len(traffic.totals))]
+    found = [fits.feed(row)._replace(estimate=wait) for row, wait in enumerate(fits.waits.tolist())]
     return found, traits(fits, np.array([feed.is_true for feed in found]))
 
 
@@ -24,5 +24,5 @@ def feeds(traffic: Traffic) -> Callable[[int], Feed]:
     layout, (found, known) = traffic.layout, uncorrected(traffic)
     servers = np.array([desk.station.servers for desk in layout.desks])
     beyond = np.clip((1 - traffic.loads) / (1 - _FITTED_LOAD), 0, 1) * np.minimum(_FITTED_SERVERS / servers, 1)
-    corrections = factors(known._replace(gates=known.gates * np.cbrt(beyond) * (not len(layout.visits))))
-    return lambda row: found[row]._replace(correction=corrections[layout.desks[row].stops])
+    factors, trust = corrections(known._replace(gates=known.gates * np.cbrt(beyond) * (not len(layout.visits))))
+    return lambda row: found[row]._replace(correction=factors[layout.desks[row].stops], trust=trust[row])

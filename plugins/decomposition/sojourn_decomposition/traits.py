@@ -11,7 +11,7 @@ from sojourn_decomposition.stand_ins import service_phases, variability
 MOST_NEIGHBOURS = 24
 _LONGER = np.array([[1 / 30], [1 / 6], [1], [6], [30]])
 _SHORT = np.array([[0.3], [2]])
-_SURGES = np.array([0.4, 1, 2.5])[:, None, None]
+_SURGES = np.array([[0.5], [1], [3]])
 
 
 class Traits(NamedTuple):
@@ -42,28 +42,27 @@ def _arrivals(fits: Fits) -> list[Vector]:
     plain, smooth = (1 + spectra.scvs) * spectra.patience, np.minimum(spectra.parts, 0).sum(axis=2)
     times = np.concatenate([spectra.relaxation * _LONGER, _SHORT / traffic.totals])
     total, negative = spectra.smoothed(spectra.arriving, times), spectra.smoothed(smooth, times)
-    felt = [fits.felt / spectra.loads, spectra.felt - fits.felt]
+    felt = [fits.total / spectra.loads, spectra.felt - fits.total]
     loops = [(spectra.kernel * spectra.escaping).sum(axis=0), spectra.escaping[0]]
     logs = np.log([variability(spectra.felt, spectra.scvs, spectra.loads), spectra.relaxation * traffic.totals])
     return [*np.arcsinh(2 * total / plain), *negative[2::2], negative[5], *np.arcsinh(felt / plain), *loops, *logs]
 
 
 def _bursts(fits: Fits) -> list[Vector]:
-    """How far bursts rise above what a desk has to spare, in the network and in the fitted process."""
-    spectra, traffic = fits.spectra, fits.traffic
-    spare, bursty = 1 / spectra.loads - 1, np.maximum(spectra.causes, 0)
-    bursty = bursty / (bursty.sum(axis=1) + (1 + spectra.scvs) * spectra.loads * spectra.patience)[:, None]
-    heights = np.square(spectra.surges / (traffic.totals * spare)[:, None])
-    overflowing = (bursty * heights / (heights + _SURGES**2)).sum(axis=2)
-    weight, of_sources = bursty.sum(axis=1), bursty[:, : len(spectra.bursts)].sum(axis=1)
-    fitted = np.maximum(fits.felt, 0) / (abs(fits.felt) + (1 + spectra.scvs) * spectra.loads)
-    height = np.square(fits.surge / spare)
-    shape = [
-        *(height / (height + _SURGES[:, 0] ** 2)),
-        np.log(fits.memory / spectra.relaxation),
-        fits.variance / fits.surge,
-    ]
-    return [*overflowing, weight, of_sources, np.square(bursty).sum(axis=1), fitted, *(fitted * np.array(shape))]
+    """What the bursts of the sources and of services upstream add to the wait, and the shape of the main ones."""
+    spectra, origins = fits.spectra, len(fits.spectra.bursts)
+    whole = 2 * variability(fits.wanted, spectra.scvs, spectra.loads) * spectra.loads
+    variants = np.concatenate([fits.variants, fits.bursty[None]]) / whole
+    of_sources, of_services = variants[:, :origins].sum(axis=1), variants[:, origins:].sum(axis=1)
+    weight = np.tanh(2 * (of_sources[0] + of_services[0]))
+    height = np.square(fits.up / (1 / spectra.loads - 1))
+    shape = [*(height / (height + _SURGES**2)), np.log(fits.memory * fits.traffic.totals), np.log(fits.down + 0.02)]
+    ratios = (
+        np.log((of_sources[1:] + 0.1) / (of_sources[0] + 0.1)),
+        np.log((of_services[1:] + 0.1) / (of_services[0] + 0.1)),
+    )
+    shares = np.arcsinh([of_sources[0], of_services[0], np.square(variants[0]).sum(axis=0), fits.wanted / whole])
+    return [*shares, *ratios[0], *ratios[1], np.log(whole), *(weight * np.array(shape))]
 
 
 def _sources(fits: Fits) -> list[Vector]:
@@ -104,7 +103,7 @@ def _stops(fits: Fits) -> Matrix:
     unusual = own - np.bincount(rows, shares * spectra.sizes * own)[rows]
     entering = layout.entering[: layout.served] / fits.traffic.rates[: layout.served]
     sizes, shape = np.log(spectra.sizes), np.log((1 + layout.laws[:, 1]) / (1 + fits.traffic.scvs[rows]))
-    signed = np.arcsinh(3 * np.array([own, np.maximum(own, 0), unusual, unusual * (fits.felt > 0)[rows]]))
+    signed = np.arcsinh(3 * np.array([own, np.maximum(own, 0), unusual, unusual * fits.is_bursty[rows]]))
     return np.stack([*signed, shares, sizes, shape, entering], axis=1)
 
 
@@ -112,8 +111,12 @@ def traits(fits: Fits, is_true: Vector) -> Traits:
     """`is_true` marks the desks whose feed is their true stream."""
     spectra, layout = fits.spectra, fits.layout
     is_replaced = np.array([service_phases(desk) is not None for desk in layout.desks]) & ~spectra.shares_server
-    near, shares, edges, inflows = _edges(fits)
-    desks = np.array([*_station(fits, is_replaced), *_arrivals(fits), *_bursts(fits), *_sources(fits), *inflows]).T
-    doubt = abs(spectra.causes).sum(axis=1) + abs(spectra.felt - fits.felt) + fits.is_direct * abs(fits.felt)
+    (near, shares, edges, inflows), stops = _edges(fits), _stops(fits)
+    # Whether the bursty classes have long or short jobs, and even or varied ones.
+    mixes = layout.members[:, : layout.served] @ (stops[:, [5, 6]] * (stops[:, 1] * stops[:, 4])[:, None])
+    desks = np.array(
+        [*_station(fits, is_replaced), *_arrivals(fits), *_bursts(fits), *_sources(fits), *inflows, *mixes.T]
+    ).T
+    doubt = abs(spectra.causes).sum(axis=1) + abs(spectra.felt - fits.total)
     gates = np.tanh(10 * (doubt * ~is_true + is_replaced * abs(fits.traffic.scvs - 1))) * ~spectra.is_delay
-    return Traits(desks, near, shares, edges, _stops(fits), layout.desk_of, 1 - fits.traffic.shares, gates)
+    return Traits(desks, near, shares, edges, stops, layout.desk_of, 1 - fits.traffic.shares, gates)
