@@ -116,10 +116,11 @@ def test_orders_that_never_mix_are_averaged():
     assert result.details["probabilities"].sum() == pytest.approx(1)
 
 
-def test_a_slow_orbit_is_unstable():
-    retrial = {"rate": 0.2, "policy": "constant"}
+def test_a_class_that_a_limited_one_starves_is_unstable():
+    arrival = {"high": sj.Poisson(1), "low": sj.Poisson(0.5)}
+    model = sj.Queue(arrival, EXP, capacity={"high": 3}, discipline="preemptive", priorities=["high", "low"])
     with pytest.raises(sj.UnstableError, match="pile up"):
-        solve(sj.Queue(sj.Erlang(2, 0.6), sj.Erlang(2, 1), servers=2, capacity=3, retrial=retrial))
+        solve(model)
 
 
 def test_sizes_are_refused_without_building():

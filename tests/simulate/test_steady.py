@@ -98,6 +98,8 @@ def test_two_branches():
     assert_covers(result, "sojourn_time", (12 - 0.5) / 8 * 2)
     assert_covers(result, "jobs", (12 - 0.5) / 8)
     assert_covers(result, "utilization", 0.5)
+    assert_covers(result, "wait_probability", 1 - 0.5**1.5)  # both branches are empty with (1 - load)^(3/2)
+    assert_covers(result, "queued", 0.5 * result.waiting_time.mean())
 
 
 def test_a_job_that_loses_a_task_is_lost_whole():

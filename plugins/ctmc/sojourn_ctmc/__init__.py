@@ -11,7 +11,7 @@ from sojourn_ctmc.layout import Layout, layout_of, loses_under_way
 
 ABOUT = {
     "ctmc": {
-        "accepts": "any queue or network without forks whose laws have phases, up to about 200,000 states",
+        "accepts": "any queue or network without forks whose laws have phases, up to about 250,000 states",
         "gives": "every metric exactly; the distributions of times by a tagged job; transients",
         "costs": "about 50 µs for each state",
     }
@@ -29,9 +29,6 @@ _HANDLES = frozenset(Feature) - {
 }
 _PROCESS = frozenset({Feature.CORRELATED_SERVICE, Feature.BATCH_SERVICE})
 _NO_OWN_SERVER = frozenset({Feature.SHARING, Feature.DELAY, Feature.PREEMPTION, Feature.BLOCKING})
-_COMBINING = frozenset(
-    {Feature.SERVERS, Feature.CLASS_SERVICE, Feature.CLASS_CAPACITY, Feature.PATIENCE, Feature.RETRIAL, Feature.SPEEDS}
-)
 _MOST_CUTS = 4
 _SECONDS = 10
 _CUT_NETWORK_SECONDS = 1.5  # by default; a cut may have to move out, and an approximation is at hand
@@ -59,7 +56,7 @@ def applicable(model: Model, options: Options) -> Verdict:
         or (loses_under_way(model) and size.tagged > sizing.most_tagged(options.arith.native))
     )
     reason = f"a chain of {size}"
-    return Verdict.accept("ctmc", reason, exact=True, cost=size.seconds, on_request=is_doubtful, brute_force=True)
+    return Verdict.accept("ctmc", reason, exact=True, cost=size.seconds, on_request=is_doubtful)
 
 
 def _transient_verdict(layout: Layout, size: sizing.Size, options: Options, seconds: float) -> Verdict:
@@ -70,7 +67,7 @@ def _transient_verdict(layout: Layout, size: sizing.Size, options: Options, seco
     if cost > seconds:
         return Verdict.refuse("ctmc", f"would take {steps:.2g} steps on {size}; ask for fewer or earlier times")
     return too_large("ctmc", f"{len(times):,} times on {size}", 8 * len(times) * size.states, "ask for fewer") or (
-        Verdict.accept("ctmc", f"a chain of {size}", exact=True, cost=cost, brute_force=True)
+        Verdict.accept("ctmc", f"a chain of {size}", exact=True, cost=cost)
     )
 
 
@@ -95,8 +92,7 @@ def _obstacle(model: Queue | Network, options: Options) -> str:
 def _sized(model: Queue | Network, layout: Layout, options: Options, seconds: float) -> tuple[sizing.Size, bool, bool]:
     """The size, whether the loads show that every cut count is stable, and whether there are any.
 
-    The decay rates of the counts are first guessed. Only if that size is hopeful, and other methods are unlikely to
-    apply, are they worked out.
+    The decay rates of the counts are first guessed, and worked out only if that size is hopeful.
     """
     for closely in (False, True):
         if options.times:
@@ -105,8 +101,7 @@ def _sized(model: Queue | Network, layout: Layout, options: Options, seconds: fl
             tails = cuts.tails(model, layout, closely=closely)
             limits = {group: tail.limit(cuts.missing_for(options)) for group, tail in tails.items()}
         size = sizing.size_of(model, layout, limits)
-        is_plain = len(model.features & _COMBINING) < 2 if isinstance(model, Queue) else False
-        if not limits or is_plain or size.is_over(20 * seconds):
+        if not limits or size.is_over(20 * seconds):
             break
     return size, all(tail.is_certain for tail in tails.values()), bool(limits)
 

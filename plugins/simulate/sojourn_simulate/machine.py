@@ -84,6 +84,7 @@ class Machine:
             "feed_count": len(layout.plan.feeds),
             "fixtures": len(layout.fixtures),
             "used": len(layout.fixtures),
+            "queues_whole_jobs": layout.plan.hides_stations,
             "watched": layout.whole,
             "passages": layout.passages,
             "random": self._rng.integers(2**63),

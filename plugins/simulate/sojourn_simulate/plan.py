@@ -32,6 +32,7 @@ class Plan(NamedTuple):
     is_network: bool
     """Whether the whole differs from its one station."""
     hides_stations: bool = False
+    """A fork-join queue is read as a whole: its branches have no names, and its tasks are not counted."""
 
 
 def plan_of(model: Model) -> Plan:

@@ -97,7 +97,7 @@ def create(w: Record, origin: int, parent: int, luck: float) -> int:
     job = job_at(w, j)
     job.origin, job.parent, job.luck, job.born, job.event = origin, parent, luck, w.now, MOVE
     job.waited = job_at(w, parent).waited
-    job.previous = job.doomed = job.pending = 0
+    job.previous = job.doomed = job.pending = job.unstarted = 0
     job.server = job.held = job.spot = -1
     return j
 

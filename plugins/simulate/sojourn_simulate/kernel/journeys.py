@@ -59,10 +59,11 @@ def _retire(w: Record, j: int) -> int:
         if not j:
             return NONE
         parent.pending -= 1
+        if job.waited > parent.waited:
+            parent.waited = job.waited
         if parent.pending:
             return NONE
         if parent.doomed <= 0:
-            parent.waited = job.waited
             return j
 
 

@@ -43,12 +43,12 @@ WORLD = _record(
     """jobs stations stops origins sources tallies sums bins probes log
     station_count stop_count origin_count source_count tally_count feed_count probe_count bin_count bin_shift
     fixtures used free spare_limit carried dirty orbiting random attention work work_limit visits visit_limit
-    blocks is_chain first_level initial_jobs watch target watched passages in_passage
+    blocks queues_whole_jobs is_chain first_level initial_jobs watch target watched passages in_passage
     probe logged log_limit launched""",
     "now epoch horizon slack passage_start",
 )
 JOB = _record(
-    "event child sibling previous before after stop origin parent pending doomed size server held spot roster",
+    "event child sibling previous before after stop origin parent pending unstarted doomed size server held spot roster",
     "key rank born arrived wait waited work since luck",
 )
 STATION = _record(

@@ -51,6 +51,10 @@ def disturb(w: Record, index: int) -> None:
 @compiled
 def recount(w: Record, job: Record, stop: Record, jobs: int, queued: int) -> None:
     count(w, stop.tally, jobs, queued)
+    if w.queues_whole_jobs:  # a job is queued while any of its tasks is
+        parent = job_at(w, job.parent)
+        parent.unstarted += queued
+        queued *= parent.unstarted == (queued > 0)
     if queued:
         count(w, origin_at(w, job.origin).tally, 0, queued)
 
