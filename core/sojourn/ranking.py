@@ -1,6 +1,7 @@
 """Asks every plugin about a model, and ranks the answers."""
 
 import math
+from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from sojourn.errors import unknown
 from sojourn.hooks import Options, Verdict
 from sojourn.model import Model
 from sojourn.model.phase_fit import GOOD_ERROR, Fits, Fitted, fitted_forms
+from sojourn.numerics.lazy import lazy
 from sojourn.registry import Plugin
 
 _FIT_SECONDS = 0.5  # a coarser fit is used where a finer one would take longer than this
@@ -32,38 +34,42 @@ class Candidate(NamedTuple):
 
 def _rank(candidate: Candidate) -> tuple[object, ...]:
     verdict = candidate.verdict
-    if not verdict.applicable:
-        return (3, verdict.method)
     missing = 2 * len(verdict.lacks) + len(verdict.means_only)
     tier = 2 if verdict.on_request else int(not verdict.exact)
-    return (tier, verdict.error, verdict.brute_force, missing, verdict.cost, verdict.method)
+    return (tier, verdict.error, candidate.plugin.is_brute_force, missing, verdict.cost, verdict.method)
 
 
-def _ask(model: Model, options: Options) -> dict[str, Candidate]:
-    found: dict[str, Candidate] = {}
-    for plugin in registry.plugins():
-        for verdict in plugin.verdicts(model, options):
-            if verdict.method in found:
-                owner = found[verdict.method].plugin.name
-                clash = f"the plugin {owner} already has a method called {verdict.method!r}"
-                verdict = Verdict.refuse(f"{verdict.method} ({plugin.name})", plugin.fault or clash)
-            elif verdict.cost > _MAX_SOFTWARE_COST and not options.arith.native:
-                verdict = Verdict.refuse(
-                    verdict.method, f"would take hours in arith {options.arith.name!r}; use double"
-                )
-            found[verdict.method] = Candidate(verdict, plugin, model, None, verdict.exact)
-    return found
+class _Answers:
+    """What the plugins asked so far say of one form of a model."""
+
+    def __init__(self, model: Model, options: Options) -> None:
+        self.model, self.options = model, options
+        self.accepted: dict[str, Candidate] = {}
+        self.verdicts: dict[str, Verdict] = {}
+
+    def ask(self, plugins: Iterable[Plugin]) -> "_Answers":
+        model, options, verdicts = self.model, self.options, self.verdicts
+        for plugin in plugins:
+            for verdict in plugin.verdicts(model, options):
+                if verdict.method in verdicts:
+                    clash = f"another plugin already has a method called {verdict.method!r}"
+                    verdict = Verdict.refuse(f"{verdict.method} ({plugin.name})", plugin.fault or clash)
+                elif verdict.applicable and verdict.cost > _MAX_SOFTWARE_COST and not options.arith.native:
+                    verdict = Verdict.refuse(
+                        verdict.method, f"would take hours in arith {options.arith.name!r}; use double"
+                    )
+                elif verdict.applicable:
+                    self.accepted[verdict.method] = Candidate(verdict, plugin, model, None, verdict.exact)
+                verdicts[verdict.method] = verdict
+        return self
 
 
 def _on_fit(fit: Fitted, options: Options) -> dict[str, Candidate]:
     found = {}
-    for method, candidate in _ask(fit.model, options).items():
-        verdict = candidate.verdict
-        if verdict.applicable:
-            error, reason = math.hypot(verdict.error, fit.error), "; ".join(fit.notes)
-            found[method] = candidate._replace(
-                verdict=verdict._replace(exact=False, error=error, reason=reason), fit=fit
-            )
+    for method, candidate in _Answers(fit.model, options).ask(registry.plugins()).accepted.items():
+        error, reason = math.hypot(candidate.verdict.error, fit.error), "; ".join(fit.notes)
+        verdict = candidate.verdict._replace(exact=False, error=error, reason=reason)
+        found[method] = candidate._replace(verdict=verdict, fit=fit)
     return found
 
 
@@ -97,24 +103,48 @@ def _fitted(model: Model, options: Options) -> dict[str, Candidate]:
     return found
 
 
-def ranked(model: Model, options: Options) -> list[Candidate]:
-    """Every method, best first: exact before approximate, then the most accurate, most complete and cheapest."""
-    simple = model.simplified()
-    found = _ask(simple, options)
-    if simple is not model:
-        as_given = _ask(model, options)
-        found |= {method: c for method, c in as_given.items() if c.verdict.applicable and not _applies(found, method)}
-    if options.arith.native and not any(c.is_chosen_freely and _is_taken(c) for c in found.values()):
-        found |= {method: c for method, c in _fitted(simple, options).items() if not _applies(found, method)}
-    if options.method is not None and options.method not in found:
-        raise unknown("method", options.method, sorted(found), "method")
-    return sorted(found.values(), key=_rank)
+class Ranking:
+    """The methods for one model: exact before approximate, then the most accurate, most complete and cheapest.
+
+    Where an exact method takes the model as it is, nothing that is left to ask could come before it. So `best` needs
+    neither the plugins that work by brute force, which are slow to size a model, nor any fit.
+    """
+
+    def __init__(self, model: Model, options: Options) -> None:
+        self.model, self.options, self._plugins = model, options, registry.plugins()
+        self._answers = _Answers(model.simplified(), options)
+        self._answers.ask([plugin for plugin in self._plugins if not plugin.is_brute_force])
+
+    @lazy
+    def best(self) -> Candidate | None:
+        """The method that was named if it applies, or else the first that may be chosen freely."""
+        method, accepted = self.options.method, self._answers.accepted
+        if method is not None:
+            return accepted.get(method) or next((c for c in self.applicable if c.verdict.method == method), None)
+        exact = [c for c in accepted.values() if c.verdict.exact and c.is_chosen_freely]
+        if exact and self._answers.model is self.model:
+            return min(exact, key=_rank)
+        return next((candidate for candidate in self.applicable if candidate.is_chosen_freely), None)
+
+    @lazy
+    def applicable(self) -> list[Candidate]:
+        """Every method that applies, best first."""
+        answers, options = self._answers, self.options
+        found = dict(answers.ask([plugin for plugin in self._plugins if plugin.is_brute_force]).accepted)
+        if options.method is not None and options.method not in answers.verdicts:
+            raise unknown("method", options.method, sorted(answers.verdicts), "method")
+        if answers.model is not self.model:
+            found = _Answers(self.model, options).ask(self._plugins).accepted | found
+        if options.arith.native and not any(c.is_chosen_freely and _is_taken(c) for c in found.values()):
+            found = _fitted(answers.model, options) | found
+        return sorted(found.values(), key=_rank)
+
+    @lazy
+    def refusals(self) -> list[Verdict]:
+        taken = {candidate.verdict.method for candidate in self.applicable}
+        return [verdict for method, verdict in sorted(self._answers.verdicts.items()) if method not in taken]
 
 
 def _is_taken(candidate: Candidate) -> bool:
     """Whether no fit could do better. In a network the methods fit station by station, through the selector."""
     return candidate.verdict.exact or bool(candidate.model.station_names)
-
-
-def _applies(found: dict[str, Candidate], method: str) -> bool:
-    return method in found and found[method].verdict.applicable

@@ -29,11 +29,19 @@ def _caller(impl: pluggy.HookImpl, offered: tuple[str, ...]) -> Callable[..., An
     return lambda *arguments: impl.function(*[arguments[position] for position in positions])
 
 
+def _checked(answer: Any) -> list[Verdict]:
+    verdicts = list(answer)
+    if not {Verdict}.issuperset(map(type, verdicts)):
+        raise TypeError(f"applicable must return verdicts, not {answer!r}")
+    return verdicts
+
+
 class Plugin:
     """One plugin in a plugin manager of its own, since a broadcast would stop at the first exception."""
 
     def __init__(self, name: str, hooks_holder: object, fault: str = "") -> None:
         self.name, self.holder, self.fault = name, hooks_holder, fault
+        self.is_brute_force = bool(getattr(hooks_holder, "BRUTE_FORCE", False))
         self._hooks: dict[str, Callable[..., Any]] = {}
         if fault:
             return
@@ -56,9 +64,7 @@ class Plugin:
             return [Verdict.refuse(self.name, self.fault)]
         try:
             answer = self._hooks["applicable"](model, options)
-            verdicts = [answer] if isinstance(answer, Verdict) else list(answer)
-            if not all(isinstance(verdict, Verdict) for verdict in verdicts):
-                raise TypeError(f"applicable must return verdicts, not {answer!r}")
+            verdicts = [answer] if isinstance(answer, Verdict) else _checked(answer)
             if not options.arith.native:
                 verdicts = [self._in_arith(verdict, model, options) for verdict in verdicts]
         except Exception as error:

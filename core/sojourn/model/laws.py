@@ -52,7 +52,12 @@ class Law(Source):
     @per_arith
     def _mean(self, arith: Arith) -> Number:
         written = self._written_mean()
-        return self.variable(arith).moment(1) if written is None else arith.number(written)
+        if written is not None:
+            return arith.number(written)
+        if not self.order or self.is_rational:
+            return self.variable(arith).moment(1)
+        initial, moves, exits = self.phase_form(arith)
+        return sum((initial @ occupancy(moves, exits, arith)).tolist())
 
     def _written_mean(self) -> Written | None:
         return None
@@ -75,11 +80,17 @@ def _entered(initial: Vector, moves: Matrix) -> Vector:
     return reachable(moves != 0, initial != 0)
 
 
-def _trimmed(initial: Vector, generator: Matrix, exits: Vector) -> Phases:
-    kept = _entered(initial, generator)
-    if not kept.all():
+def _order(initial: Vector, moves: Matrix) -> int:
+    return (
+        len(initial) if np.count_nonzero(initial) == len(initial) else int(np.count_nonzero(_entered(initial, moves)))
+    )
+
+
+def _trimmed(order: int, initial: Vector, generator: Matrix, exits: Vector) -> Phases:
+    if order < len(initial):
+        kept = _entered(initial, generator)
         initial, generator, exits = initial[kept], generator[kept][:, kept], exits[kept]
-    return Phases(initial / initial.sum(), generator, exits)
+    return Phases(initial / sum(initial.tolist()), generator, exits)
 
 
 def _shortfall(rows: Matrix, total: int) -> Vector:
@@ -98,14 +109,14 @@ def _exits(rows: Matrix, total: int, arith: Arith) -> Vector:
     """The shortfall of each row, by plain subtraction where that loses under two digits."""
     if arith.native and rows.dtype != object:
         short = total - rows.sum(axis=1)
-        if ((short == 0) | (abs(short) * 100 > abs(rows).max(axis=1))).all():
+        if np.count_nonzero(abs(short) * 100 > abs(rows).max(axis=1)) == np.count_nonzero(short):
             return short
     return arith.array(_shortfall(rows, total))
 
 
-def _check_absorbing(field: str, initial: Vector, rows: Matrix, total: int) -> None:
-    same_size("initial", initial, field, rows)
-    exits = _exits(rows, total, DOUBLE)
+def _check_absorbing(field: str, initial: Vector, rows: Matrix, exits: Vector, total: int) -> None:
+    if np.count_nonzero(exits > 0) == len(exits):
+        return
     over = exits < -SLACK * abs(DOUBLE.array(rows)).max(axis=1)
     if over.any():
         row = int(over.argmax())
@@ -261,15 +272,20 @@ class PhaseType(Law):
     generator: Matrix = field(converter=values.generator_matrix)
 
     def __attrs_post_init__(self) -> None:
-        _check_absorbing("generator", self.initial, self.generator, 0)
+        same_size("initial", self.initial, "generator", self.generator)
+        _check_absorbing("generator", self.initial, self.generator, self._exits(), 0)
+
+    @per_arith
+    def _exits(self, arith: Arith) -> Vector:
+        return _exits(self.generator, 0, arith)
 
     @lazy
     def order(self) -> int:
-        return int(_entered(self.initial, self.generator).sum())
+        return _order(self.initial, self.generator)
 
     def _phases(self, arith: Arith) -> Phases:
-        exits = np.maximum(_exits(self.generator, 0, arith), arith.zero)
-        return _trimmed(arith.array(self.initial), with_diagonal(arith.array(self.generator), exits), exits)
+        exits = np.maximum(self._exits(arith), arith.zero)
+        return _trimmed(self.order, arith.array(self.initial), with_diagonal(arith.array(self.generator), exits), exits)
 
     def scaled(self, factor: Written) -> Self:
         return self.replace(generator=multiplied(self.generator, 1 / exact(factor)))
@@ -303,10 +319,12 @@ class MatrixExponential(Law):
 
     @lazy
     def order(self) -> int:
-        return int(_entered(self.initial, self.generator).sum())
+        return _order(self.initial, self.generator)
 
     def _phases(self, arith: Arith) -> Phases:
-        return _trimmed(arith.array(self.initial), arith.array(self.generator), _exits(self.generator, 0, arith))
+        return _trimmed(
+            self.order, arith.array(self.initial), arith.array(self.generator), _exits(self.generator, 0, arith)
+        )
 
     def scaled(self, factor: Written) -> Self:
         return self.replace(generator=multiplied(self.generator, 1 / exact(factor)))
@@ -404,13 +422,14 @@ class DiscretePhaseType(_Slots):
     transitions: Matrix = field(converter=values.rate_matrix)
 
     def __attrs_post_init__(self) -> None:
-        _check_absorbing("transitions", self.initial, self.transitions, 1)
+        same_size("initial", self.initial, "transitions", self.transitions)
+        _check_absorbing("transitions", self.initial, self.transitions, _exits(self.transitions, 1, DOUBLE), 1)
 
     @lazy
     def order(self) -> int:
-        return int(_entered(self.initial, self.transitions).sum())
+        return _order(self.initial, self.transitions)
 
     def _phases(self, arith: Arith) -> Phases:
         transitions, exits = arith.array(self.transitions), _exits(self.transitions, 1, arith)
         excess = np.minimum(exits, arith.zero)  # within the slack that a row sum is allowed
-        return _trimmed(arith.array(self.initial), transitions / (1 - excess)[:, None], exits - excess)
+        return _trimmed(self.order, arith.array(self.initial), transitions / (1 - excess)[:, None], exits - excess)

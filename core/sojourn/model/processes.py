@@ -1,6 +1,9 @@
 """Arrival and service processes."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
+from itertools import chain
+from operator import add
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -37,21 +40,21 @@ class Process(Source):
 
     @lazy
     def is_renewal(self) -> bool:
-        if self.order == 1:
-            return True
-        moves = np.concatenate([d for mark in self.stream().marks for d in mark])
-        row, column = divmod(int(abs(moves).argmax()), self.order)
+        marks = self._written()[1]
+        if self.order == 1 or self.max_batch > 1 or len(marks) > 1:
+            return self.order == 1
+        moves = DOUBLE.array(marks[0][0])
+        sizes = abs(moves)
+        row, column = divmod(int(sizes.argmax()), self.order)
         rank_one = moves[:, column, None] * (moves[row] / moves[row, column])
-        return self.max_batch == 1 == len(self._written()[1]) and bool(
-            (abs(moves - rank_one) <= 1e-14 * abs(moves)).all()
-        )
+        return not np.count_nonzero(abs(moves - rank_one) > 1e-14 * sizes)
 
     @per_arith
     def stream(self, arith: Arith) -> Stream:
         written, by_class = self._written()
         marks = [[arith.array(d) for d in _used(mark)] for mark in by_class]
         d0 = arith.array(written)
-        arriving: Any = sum(d.sum(axis=1) for mark in marks for d in mark)
+        arriving = reduce(add, chain(*marks)).sum(axis=1)
         if not self.is_discrete:
             return Stream(with_diagonal(d0, arriving), marks, arith)
         # A diagonal of 0 cannot give way, so a row of probabilities is scaled to 1 instead.
@@ -65,11 +68,12 @@ class Process(Source):
             same_size(name, matrix, "d0", d0)
         blocks = np.array([d0, *map(DOUBLE.array, fields.values())])
         others = next(iter(fields)).split("[")[0].split(".")[0]
-        if not blocks[1:].any():
+        if not np.count_nonzero(blocks[1:]):
             raise ModelError("is all zero, so nothing ever happens", others)
-        _check_rows(blocks, int(self.is_discrete), "d0", f"d0 + {others}")
+        sizes = abs(blocks).max(axis=0)
+        _check_rows(blocks.sum(axis=(0, 2)), sizes, int(self.is_discrete), "d0", f"d0 + {others}")
         if not self.is_rational:
-            _check_irreducible(abs(blocks).sum(axis=0) > 0, "d0")
+            _check_irreducible(sizes, "d0")
 
     def scaled(self, factor: Written) -> Self:
         if self.is_discrete:
@@ -91,16 +95,17 @@ def _used(batches: Sequence[Matrix]) -> Sequence[Matrix]:
     return batches[:length]
 
 
-def _check_rows(blocks: Matrix, total: int, field: str, what: str) -> None:
-    sums = blocks.sum(axis=(0, 2))
-    off = abs(sums - total) > SLACK * abs(blocks).max(axis=(0, 2))
-    if off.any():
-        raise ModelError(f"row {off.argmax()} of {what} sums to {sums[off.argmax()]:.12g}, not {total}", field)
+def _check_rows(sums: Vector, sizes: Matrix, total: int, field: str, what: str) -> None:
+    for row, found in enumerate(sums.tolist()):
+        miss = abs(found - total) / SLACK
+        if miss > sizes[row, row] and miss > sizes[row].max():
+            raise ModelError(f"row {row} of {what} sums to {found:.12g}, not {total}", field)
 
 
-def _check_irreducible(links: Matrix, field: str) -> None:
-    if links.all():
+def _check_irreducible(sizes: Matrix, field: str) -> None:
+    if np.count_nonzero(sizes) == sizes.size:
         return
+    links = sizes > 0
     first = np.arange(len(links)) == 0
     for direction, phrase in ((links, "is never reached from"), (links.T, "never leads back to")):
         seen = reachable(direction, first)
@@ -151,10 +156,11 @@ class MMPP(Process):
 
     def __attrs_post_init__(self) -> None:
         same_size("rates", self.rates, "generator", self.generator)
-        if not self.rates.any():
+        if not np.count_nonzero(self.rates):
             raise ModelError("is all zero, so nothing ever happens", "rates")
-        _check_rows(DOUBLE.array(self.generator)[None], 0, "generator", "the generator")
-        _check_irreducible(self.generator != 0, "generator")
+        generator = DOUBLE.array(self.generator)
+        _check_rows(generator.sum(axis=1), sizes := abs(generator), 0, "generator", "the generator")
+        _check_irreducible(sizes, "generator")
 
     def _written(self) -> tuple[Matrix, Marks]:
         return self.generator, [[np.diag(self.rates)]]

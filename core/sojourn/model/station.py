@@ -186,32 +186,54 @@ class Facility(Struct):
 
     def features_for(self, visiting: Sequence[str], time: str = "continuous") -> set[Feature]:
         """The features that matter when these classes come here."""
-        services = [self.service_of(name, time) for name in visiting]
-        patience = [self.patience_of(name, time) for name in visiting]
-        impatient = [law for law in patience if law is not None]
-        is_limited = any(self.capacity_of(name) for name in visiting)
-        by_class = isinstance(self.service, Mapping) and len(services) > 1
-        found = {
-            Feature.CLASS_PROCESS: by_class and any(not isinstance(each, Law) and each.order > 1 for each in services),
-            Feature.NON_EXPONENTIAL: any(service.order != 1 for service in services),
-            Feature.CORRELATED_SERVICE: any(not isinstance(service, Law) and service.order > 1 for service in services),
-            Feature.BATCH_SERVICE: any(service.max_batch > 1 for service in services),
-            Feature.GENERAL_SERVICE: any(service.order == 0 for service in services),
-            Feature.RATIONAL_SERVICE: any(service.is_rational for service in services),
-            Feature.RUNNING_SERVICE: self.idle_service == "running" and self.service.order > 1,
-            Feature.CLASS_SERVICE: isinstance(self.service, Mapping) and _differ(services),
-            Feature.SERVERS: self.servers > 1,
-            Feature.SPEEDS: self.speeds is not None,
-            Feature.CAPACITY: is_limited,
-            Feature.CLASS_CAPACITY: is_limited and isinstance(self.capacity, Mapping),
-            Feature.PATIENCE: impatient,
-            Feature.NON_EXPONENTIAL_PATIENCE: any(law.order != 1 for law in impatient),
-            Feature.GENERAL_PATIENCE: any(law.order == 0 or law.is_rational for law in impatient),
-            Feature.CLASS_PATIENCE: isinstance(self.patience, Mapping) and _differ(patience),
-            Feature.RETRIAL: self.retrial,
-            _DISCIPLINES[self.discipline]: len(visiting) > 1 or not self.makes_wait,
-        }
-        return {feature for feature, present in found.items() if present and feature}
+        found = self._service_features(visiting, time)
+        if self.servers > 1:
+            found.add(Feature.SERVERS)
+        if self.speeds is not None:
+            found.add(Feature.SPEEDS)
+        if self.retrial:
+            found.add(Feature.RETRIAL)
+        if (order := _DISCIPLINES[self.discipline]) and (len(visiting) > 1 or not self.makes_wait):
+            found.add(order)
+        if self.capacity and any(map(self.capacity_of, visiting)):
+            found |= (
+                {Feature.CAPACITY} if isinstance(self.capacity, int) else {Feature.CAPACITY, Feature.CLASS_CAPACITY}
+            )
+        if self.patience:
+            found |= _patience_features([self.patience_of(name, time) for name in visiting])
+        return found
+
+    def _service_features(self, visiting: Sequence[str], time: str) -> set[Feature]:
+        by_class = not isinstance(self.service, Source) and len(visiting) > 1
+        services = [self.service_of(name, time) for name in (visiting if by_class else visiting[:1])]
+        found = {Feature.CLASS_SERVICE} if _differ(services) else set()
+        for service in services:
+            if service.order != 1:
+                found.add(Feature.NON_EXPONENTIAL)
+            if service.order == 0:
+                found.add(Feature.GENERAL_SERVICE)
+            if service.is_rational:
+                found.add(Feature.RATIONAL_SERVICE)
+            if service.max_batch > 1:
+                found.add(Feature.BATCH_SERVICE)
+            if not isinstance(service, Law) and service.order > 1:
+                found |= (
+                    {Feature.CORRELATED_SERVICE, Feature.CLASS_PROCESS} if by_class else {Feature.CORRELATED_SERVICE}
+                )
+                if self.idle_service == "running":
+                    found.add(Feature.RUNNING_SERVICE)
+        return found
+
+
+def _patience_features(by_class: Sequence[Law | None]) -> set[Feature]:
+    laws = [law for law in by_class if law is not None]
+    found = {
+        Feature.PATIENCE: laws,
+        Feature.NON_EXPONENTIAL_PATIENCE: any(law.order != 1 for law in laws),
+        Feature.GENERAL_PATIENCE: any(law.order == 0 or law.is_rational for law in laws),
+        Feature.CLASS_PATIENCE: _differ(by_class),
+    }
+    return {feature for feature, present in found.items() if present}
 
 
 def _differ(laws: Sequence[Any]) -> bool:

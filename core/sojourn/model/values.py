@@ -4,7 +4,6 @@ A number is kept as a float if the float spells what was written, and as a `Frac
 an array likewise holds float64 or objects. `Arith.number` and `Arith.array` read either exactly.
 """
 
-import math
 import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
@@ -141,11 +140,11 @@ def _machine(value: Any, ndim: int) -> Matrix | None:
         array = np.array(value, dtype=float) if plain else None
     except OverflowError:
         return None
-    return array if array is not None and array.size and abs(array).max() < 2**53 else None
+    return array if array is not None and array.size and np.vdot(array, array) < 2**106 else None
 
 
 def _frozen(entries: Any) -> Matrix:
-    array = np.array(entries)
+    array = np.asarray(entries)
     array.flags.writeable = False
     return array
 
@@ -173,7 +172,7 @@ def matrix(value: Any) -> Matrix:
 
 def require(holds: Any, array: Matrix, rule: str) -> None:
     """Refuses the first entry of `array` at which the mask `holds` is false."""
-    if not holds.all():
+    if np.count_nonzero(holds) < holds.size:
         place = tuple(np.argwhere(~holds)[0])
         raise ModelError(f"{rule}, but is {array[place]}", "".join(f"[{index}]" for index in place))
 
@@ -198,13 +197,16 @@ def rate_matrix(value: Any) -> Matrix:
 
 def generator_matrix(value: Any) -> Matrix:
     array = matrix(value)
-    require((array >= 0) | np.eye(len(array), dtype=bool), array, "must not be negative off the diagonal")
+    holds = array >= 0
+    holds.flat[:: len(array) + 1] = True
+    require(holds, array, "must not be negative off the diagonal")
     return array
 
 
 def unit_sum(value: Any) -> Vector:
     array = vector(value)
-    if not math.isclose(array.sum(), 1, rel_tol=0, abs_tol=SLACK * max(1, abs(array).max())):
+    entries = array.tolist()
+    if abs(sum(entries) - 1) > SLACK * max(1, *map(abs, entries)):
         raise ModelError(f'must sum to 1, not {float(array.sum()):.12g} (a third is written "1/3")')
     return array
 

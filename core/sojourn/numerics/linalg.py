@@ -1,6 +1,7 @@
 """Dense matrix basics, subtraction-free where the matrix belongs to a Markov chain."""
 
 import math
+from functools import cache
 
 import numpy as np
 
@@ -43,7 +44,8 @@ def with_diagonal(rates: Matrix, exits: Vector | int = 0) -> Matrix:
 
 def is_markovian(generator: Matrix) -> bool:
     """Whether no entry off the diagonal is negative."""
-    return bool(off_diagonal(generator).min(initial=0) >= 0)
+    negative = generator < 0
+    return bool(np.count_nonzero(negative) == np.count_nonzero(negative.diagonal()))
 
 
 def occupancy(rates: Matrix, exits: Vector, arith: Arith) -> Matrix:
@@ -116,7 +118,7 @@ def stationary(generator: Matrix, arith: Arith) -> Vector:
 def reachable(links: Matrix, start: Vector) -> Vector:
     """The mask of states that the boolean matrix `links` leads to from the mask `start`, itself included."""
     seen = frontier = start
-    while not seen.all() and (frontier := links[frontier].any(axis=0) & ~seen).any():
+    while np.count_nonzero(seen) < len(seen) and np.count_nonzero(frontier := links[frontier].any(axis=0) & ~seen):
         seen = seen | frontier
     return seen
 
@@ -130,6 +132,12 @@ def recurrent_state(generator: Matrix) -> int:
             break
         state = int(escapes.argmax())
     return state
+
+
+@cache
+def reciprocal_factorials(count: int, arith: Arith) -> Vector:
+    with arith.active():
+        return arith.array([arith.one / math.factorial(k) for k in range(count)])
 
 
 def taylor_terms(size: float, eps: float) -> int:
@@ -152,12 +160,12 @@ def expm(a: Matrix, arith: Arith) -> Matrix:
     width = max(2, math.isqrt(terms))
     powers = [arith.eye(len(a)), small]
     while len(powers) <= width:
-        powers.append(powers[-1] @ small)
-    weights = arith.array([arith.one / math.factorial(k) for k in range(-(-terms // width) * width)])
+        powers.append(powers[-1].dot(small))
+    weights = reciprocal_factorials(-(-terms // width) * width, arith)
     pieces = (weights.reshape(-1, width) @ np.array(powers[:width]).reshape(width, -1)).reshape(-1, *a.shape)
     total = pieces[-1]
     for piece in pieces[-2::-1]:
-        total = total @ powers[width] + piece
+        total = total.dot(powers[width]) + piece
     for _ in range(squarings):
         total = total @ total
     return total

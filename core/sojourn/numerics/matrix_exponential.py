@@ -8,7 +8,7 @@ from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.distributions import Time
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import expm, is_markovian, norm, occupancy, taylor_terms
+from sojourn.numerics.linalg import expm, is_markovian, norm, occupancy, reciprocal_factorials, taylor_terms
 from sojourn.numerics.powers import Ladder
 from sojourn.numerics.quantiles import precision
 
@@ -72,11 +72,11 @@ class MatrixExponentialTime(Time):
 
     @lazy
     def _start(self) -> Vector:
-        return np.append(self.initial, self.at_zero)
+        return np.concatenate([self.initial, [self.at_zero]])
 
     @lazy
     def _ladder(self) -> Ladder:
-        kept = np.append(self.closing, self.arith.one)
+        kept = np.concatenate([self.closing, [self.arith.one]])
 
         def conserve(square: Matrix) -> Matrix:
             return square * (kept / (square @ kept))[:, None]
@@ -88,10 +88,10 @@ class MatrixExponentialTime(Time):
         """By readout (sf, cdf, pdf), the columns that turn a row into Taylor coefficients over one step."""
         columns = self.arith.zeros((len(self._start), 3))
         columns[:-1, 0], columns[-1, 1], columns[:-1, 2] = self.closing, self.arith.one, self.exits
-        terms = [columns]
-        for k in range(1, taylor_terms(0.5, self.arith.eps)):
-            terms.append(self._one_step @ terms[-1] / k)
-        return np.ascontiguousarray(np.array(terms).T)
+        terms, step, count = [columns], self._one_step, taylor_terms(0.5, self.arith.eps)
+        for _ in range(1, count):
+            terms.append(step.dot(terms[-1]))
+        return np.array(terms).T * reciprocal_factorials(count, self.arith)
 
     def _check_reach(self, steps: Number) -> None:
         if not self._is_chain and steps * self.arith.eps > 100 * self.tol:
@@ -122,23 +122,21 @@ class MatrixExponentialTime(Time):
 
     def quantile(self, below: Vector, above: Vector) -> Vector:
         found = self.arith.zeros(len(below))
-        positive = np.where(below < above, below > self.at_zero, above < self.initial @ self.closing)
         left = below < 1e-3
-        for side, goal, readout, sign in ((positive & left, below, 1, -1), (positive & ~left, above, 0, 1)):
-            if side.any():
-                found[side] = self._crossing(sign * self._series[readout], sign * goal[side])
+        if np.count_nonzero(side := ~left & (above < self.initial @ self.closing)):
+            found[side] = self._crossing(self._series[0], above[side])
+        if np.count_nonzero(left) and np.count_nonzero(side := left & (below > self.at_zero)):
+            found[side] = self._crossing(-self._series[1], -below[side])
         return found
 
     def _crossing(self, series: Matrix, goal: Vector) -> Vector:
         """Where a falling readout meets each goal: down the ladder to the step, then Newton's method inside it."""
         ladder, value, lowest = self._ladder, series[:, 0], goal.min()
         height = 0
-        while self._start @ ladder[height] @ value > lowest:
+        while self._start.dot(ladder[height]).dot(value) > lowest:
+            self._check_reach(2**height)
             height += 1
-            self._check_reach(2 ** (height - 1))
-        shared = min(height, len(goal).bit_length() - 1)
-        height -= shared
-        table = ladder.table(self._start, height, shared)
+        table, height = ladder.coarse(self._start, height, len(goal))
         index = np.maximum(np.searchsorted(-(table @ value), -goal) - 1, 0)
         rows, steps = table[index], self.arith.array(index)
         for bit in range(height - 1, -1, -1):
@@ -152,17 +150,22 @@ class MatrixExponentialTime(Time):
     def _root(self, coefficients: Matrix, steps: Vector) -> Vector:
         """The zero in [0, 1] of each falling polynomial."""
         count, terms = coefficients.shape
-        slopes = coefficients[:, 1:] * np.arange(1, terms)
-        low, high = self.arith.zeros(count), self.arith.ones(count)
-        x, width = high / 2, precision(self.arith)
+        both = np.zeros((count, 2, terms), dtype=coefficients.dtype)
+        both[:, 0], both[:, 1, :-1] = coefficients, coefficients[:, 1:] * np.arange(1, terms)
+        low, high, width = self.arith.zeros(count), self.arith.ones(count), precision(self.arith)
+        first = np.maximum(coefficients[:, 0], 1e-300)
+        x = first / np.maximum(first - coefficients.sum(axis=1), first)
         for _ in range(2000):
-            powers = _powers(x, terms)
-            value, slope = (coefficients * powers).sum(axis=1), (slopes * powers[:, :-1]).sum(axis=1)
+            value, slope = (both @ _powers(x, terms)[:, :, None])[:, :, 0].T
+            move = value / np.minimum(slope, -1e-300)
+            # Newton's method squares the error, so a move this small is the last one that matters.
+            if np.count_nonzero(settled := abs(move) <= width**0.5 / 10 * np.minimum(steps + x, 1)) == count:
+                return x - move
             low, high = np.where(value > 0, x, low), np.where(value > 0, high, x)
-            newton = x - value / np.minimum(slope, -1e-300)
-            previous, x = x, np.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
-            if (abs(x - previous) <= width * (steps + x)).all():
-                return x
+            if np.count_nonzero(settled | (high - low <= width * (steps + x))) == count:
+                return np.where(settled, x - move, x)
+            newton = x - move
+            x = np.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
         raise AccuracyError("the search for a quantile did not settle")
 
 

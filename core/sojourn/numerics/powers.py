@@ -7,36 +7,48 @@ import numpy as np
 from sojourn.numerics.arith import Matrix, Vector
 
 
+_TIDY_EVERY = 5  # rounding doubles with each square, so this lets it grow 32-fold
+_FREE_ENTRIES = 4096  # a product of doubles this small costs no more than calling it
+
+
 class Ladder:
-    """The squares P, P², P⁴, ... of a matrix, each computed when first needed and passed through `tidy`."""
+    """The squares P, P², P⁴, ... of a matrix, each computed when first needed. `tidy` removes their drift."""
 
     def __init__(self, base: Matrix, tidy: Callable[[Matrix], Matrix] | None = None) -> None:
         self.tidy = tidy
-        self.rungs = [tidy(base) if tidy else base]
+        self.rungs = [base]
+        self._kept: tuple[Vector | None, int, Matrix] = None, 0, base
 
     def __getitem__(self, height: int) -> Matrix:
-        while len(self.rungs) <= height:
-            square = self.rungs[-1] @ self.rungs[-1]
-            self.rungs.append(self.tidy(square) if self.tidy else square)
+        while (known := len(self.rungs)) <= height:
+            square = self.rungs[-1].dot(self.rungs[-1])
+            self.rungs.append(self.tidy(square) if self.tidy and known % _TIDY_EVERY == 0 else square)
         return self.rungs[height]
 
     def table(self, row: Vector, height: int, bits: int) -> Matrix:
-        """The rows `row` Pⁿ for the first 2^bits multiples n of 2^height."""
-        rows = row[None, :]
-        for bit in range(bits):
-            rows = np.concatenate([rows, rows @ self[height + bit]])
-        return rows
+        """The rows `row` Pⁿ for the first 2^bits multiples n of 2^height. The last table is kept, and grows."""
+        rows = self._kept[2] if self._kept[0] is row and self._kept[1] == height else row[None, :]
+        for bit in range(len(rows).bit_length() - 1, bits):
+            rows = np.concatenate([rows, rows.dot(self[height + bit])])
+        self._kept = row, height, rows
+        return rows[: 2**bits]
+
+    def coarse(self, row: Vector, bits: int, points: int) -> tuple[Matrix, int]:
+        """The rows `row` Pⁿ for evenly spaced n below 2^bits, and the log of that spacing.
+
+        There are about as many as the `points` that will share them, or more where that is free.
+        """
+        free = _FREE_ENTRIES // len(row) ** 2 if row.dtype != object else 1
+        height = max(bits - max(points, free).bit_length() + 1, 0)
+        return self.table(row, height, bits - height), height
 
     def rows(self, row: Vector, powers: Vector) -> Matrix:
         """`row` Pⁿ for each whole n in `powers`, an array of int64 or of Python integers."""
-        height = int(powers.max()).bit_length()
-        # The leading bits come from a table, so that many points share their products.
-        shared = min(height, len(powers).bit_length() - 1)
-        height -= shared
-        rows = self.table(row, height, shared)[(powers >> height).astype(np.int64)]
-        used = int(np.bitwise_or.reduce(powers))
+        table, height = self.coarse(row, int(powers.max()).bit_length(), len(powers))
+        rows = table[(powers >> height).astype(np.int64)]
+        used = int(np.bitwise_or.reduce(powers)) if height else 0
         for bit in range(height):
             if used >> bit & 1:
-                moved = rows @ self[bit]
+                moved = rows.dot(self[bit])
                 rows = moved if len(rows) == 1 else np.where((powers >> bit & 1).astype(bool)[:, None], moved, rows)
         return rows

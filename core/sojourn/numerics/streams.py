@@ -53,7 +53,7 @@ class Stream:
     @lazy
     def rates(self) -> list[Number]:
         """Jobs per time unit, by class."""
-        return [sum(size * (self.phase @ d).sum() for size, d in enumerate(mark, 1)) for mark in self.marks]
+        return [sum(size * sum((self.phase @ d).tolist()) for size, d in enumerate(mark, 1)) for mark in self.marks]
 
     @lazy
     def rate(self) -> Number:

@@ -37,9 +37,9 @@ def export(numbers: Any, arith: Arith) -> Any:
 
 def in_range(numbers: Vector, arith: Arith, top: Number = 1) -> Vector:
     """Values between 0 and `top`. Rounding may overshoot; more than that is a failure."""
-    low, high = numbers.min(initial=0), numbers.max(initial=0)
-    if low >= 0 and high <= top:
+    if np.count_nonzero((numbers >= 0) & (numbers <= top)) == numbers.size:
         return numbers
+    low, high = numbers.min(), numbers.max()
     if not (low >= -arith.tol and high <= top + arith.tol):
         raise AccuracyError(f"a value came out as {float(low if low < 0 else high):.3g}, which is out of range")
     return np.minimum(np.maximum(numbers, arith.zero), top * arith.one)
@@ -57,7 +57,7 @@ def _points(given: Any, field: str) -> Vector:
         raise ModelError(f"must be a number or a regular array, not {brief(given)}", field) from None
     if points.dtype.kind not in "fiu":
         return np.asarray(np.frompyfunc(exactly, 1, 1)(points.astype(object)), dtype=object)
-    if np.isnan(points).any():
+    if np.count_nonzero(points != points):
         raise ModelError("must be a number, not nan", field)
     return points
 
@@ -170,21 +170,22 @@ class Distribution:
         return self.ppf(0.5)
 
     def _quantile(self, given: Vector, *, is_tail: bool) -> Use:
-        if given.size and not 0 <= given.min() <= given.max() <= 1:
+        if np.count_nonzero((given < 0) | (given > 1)):
             raise ModelError(f"must lie between 0 and 1 (p99 is 0.99), not {brief(given.tolist())}", "q")
 
         def use(variable: Variable, arith: Arith) -> Any:
             q = arith.array(given).reshape(-1)
             rest = 1 - q
-            for index in np.flatnonzero(rest < 1e-6):  # subtraction in double would not give what was spelled
+            for index in (rest < 1e-6).nonzero()[0]:  # subtraction in double would not give what was spelled
                 rest[index] = arith.number(1 - values.exact(values.number(given.flat[index])))
             below, above = (rest, q) if is_tail else (q, rest)
-            inside = (below > 0) & (above > 0)
-            found = arith.zeros(len(q))
-            if not inside.all():
-                found[below == 0], found[above == 0] = arith.number(variable.lower), arith.number(variable.upper)
-            if inside.any():
-                found[inside] = arith.array(variable.quantile(below[inside], above[inside]))
+            inside = below * above > 0
+            if np.count_nonzero(inside) == len(q) > 0:
+                found = arith.array(variable.quantile(below, above))
+            else:
+                found = arith.array(np.where(below == 0, arith.number(variable.lower), arith.number(variable.upper)))
+                if inside.any():
+                    found[inside] = arith.array(variable.quantile(below[inside], above[inside]))
             found = in_range(found, arith, math.inf) * self._unit(arith)
             return export(found.reshape(given.shape), self._reader.arith)
 
