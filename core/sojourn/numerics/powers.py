@@ -6,7 +6,6 @@ import numpy as np
 
 from sojourn.numerics.arith import Matrix, Vector
 
-
 _TIDY_EVERY = 5  # rounding doubles with each square, so this lets it grow 32-fold
 _FREE_ENTRIES = 4096  # a product of doubles this small costs no more than calling it
 
