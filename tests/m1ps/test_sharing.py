@@ -16,7 +16,7 @@ def shared(arrival, service, **keywords):
 class TaggedChain:
     """The others and the arrival phase while one job stays, cut at many levels, with a unit service rate."""
 
-    def __init__(self, arrival, levels=400):
+    def __init__(self, arrival, levels=600):
         stream, n = arrival.stream(), np.arange(levels)
         eye, up = np.eye(stream.order), sparse.eye(levels, k=1) + sparse.diags(1.0 * (n == levels - 1))
         rising = sparse.kron(up, stream.d1) + sparse.kron(sparse.eye(levels), stream.d0 - eye)
@@ -39,7 +39,7 @@ class TaggedChain:
         return self._start(marks, found) @ column
 
 
-@pytest.mark.parametrize(("order", "load"), [(1, 0.6), (2, 0.1), (3, 0.5), (5, 0.4)])
+@pytest.mark.parametrize(("order", "load"), [(1, 0.6), (2, 0.1), (3, 0.5), (4, 0.3)])
 def test_the_sojourn_time_is_that_of_the_tagged_chain(order, load):
     arrival = random_models.markovian(np.random.default_rng(order), order, load)
     result, chain, d1 = shared(arrival, sj.Exponential(1)), TaggedChain(arrival), arrival.stream().d1
@@ -92,6 +92,15 @@ def test_any_law_has_geometric_jobs_and_proportional_means():
     assert [result.of(job_class=name).sojourn_time.mean() for name in laws] == pytest.approx([15, 10])
     assert result.of(job_class="a").jobs.pmf(2) == pytest.approx(0.4 * 0.6**2)
     assert (result.wait_probability, result.queued.mean(), result.waiting_time.sf(0)) == (0, 0, 0)
+
+
+def test_the_variance_under_other_laws():
+    twin = sj.Hyperexponential(["1/3", "2/3"], [1, 1])
+    both = shared({"a": sj.Poisson("1/5"), "b": sj.Poisson("3/10")}, {"a": twin, "b": sj.Exponential(1)}, arith="exact")
+    assert both.sojourn_time.var() == both.of(job_class="a").sojourn_time.var() == Fraction(20, 3)
+    few, many = (shared(sj.Poisson(0.7), sj.Erlang(k, 1)).sojourn_time.var() for k in (20, 40))
+    assert shared(sj.Poisson(0.7), sj.Deterministic(1)).sojourn_time.var() == pytest.approx(2 * many - few, rel=1e-3)
+    assert shared(sj.Poisson(0.1), sj.Pareto(1.5, 1)).sojourn_time.var() == np.inf
 
 
 @pytest.mark.parametrize("seed", [0, 1])

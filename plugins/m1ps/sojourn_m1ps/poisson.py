@@ -5,10 +5,11 @@ import math
 from sojourn.hooks import Options
 from sojourn.model import Feature, Queue
 from sojourn.numerics.arith import Arith, Number
-from sojourn.numerics.distributions import TimeMoments
+from sojourn.numerics.distributions import mixture
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 from sojourn.result.solution import Readings, Solution
 from sojourn_m1ps.readings import nobody_waits
+from sojourn_m1ps.spread import SharedTime
 from sojourn_m1ps.tagged import Tagged
 
 
@@ -33,7 +34,8 @@ def analyze(queue: Queue, options: Options) -> Solution:
         return {
             **nobody_waits(rate, load, arith),
             "jobs": lambda: _geometric(load, idle, arith),
-            "sojourn_time": shared or TimeMoments([load / idle / rate], arith),
+            "sojourn_time": shared
+            or mixture([rates[k] for k in chosen], [SharedTime(queue, k, idle, arith) for k in chosen]),
         }
 
     return Solution(metrics, error, details)
