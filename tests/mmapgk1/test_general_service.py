@@ -161,3 +161,8 @@ def test_nobody_waits_when_services_fit_the_gaps():
     spread = sj.solve(sj.Queue(sj.Uniform(1, 3), sj.Uniform(0, 1)))
     assert (spread.exact, spread.waiting_time.mean(), spread.jobs.pmf(1)) == (True, 0, 0.25)
     assert sj.solve(sj.Queue(sj.Uniform(1, 3), sj.Uniform(0, 1.5))).method != "nowait"
+
+
+def test_identical_streams():
+    model = sj.Queue({name: sj.Erlang(2, 3) for name in "ab"}, sj.Erlang(2, 1))
+    assert_same(*(sj.solve(model, method=method) for method in ("mmapgk1", "qbd")))

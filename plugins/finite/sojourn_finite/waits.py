@@ -108,10 +108,16 @@ class Wait:
             weights = self.table.sum(axis=1)
         density = (rests[:, 0] * after).sum(axis=0) + idle[1:] @ ahead[1 : len(idle)]
         survival = weights @ rests[:, 1] + (rests[:, 0] * after_tails).sum(axis=0) + idle @ tails[: len(idle)]
-        rounding = arith.eps * (8 + len(ahead) ** 0.5)
-        density_error = (errors[:, 0] * abs(after)).sum(axis=0) + rounding * abs(density)
-        tail_error = weights @ errors[:, 1] + (errors[:, 0] * abs(after_tails)).sum(axis=0) + rounding * abs(survival)
-        return np.array([density, survival, density_error, tail_error])
+        # A power magnifies the rounding of the service's transform by its exponent.
+        drift = 2 * arith.eps * ((self.busy[:count] * np.arange(count)) @ abs(ahead[:count])) / self.rate
+        drift = drift * abs(tail) / self.service.moment(1)
+        density_error = (errors[:, 0] * abs(after)).sum(axis=0) + 8 * arith.eps * abs(density) + drift
+        tail_error = (
+            weights @ errors[:, 1] + (errors[:, 0] * abs(after_tails)).sum(axis=0) + 8 * arith.eps * abs(survival)
+        )
+        return np.array(
+            [density, survival, density_error, tail_error + drift * np.minimum(1 / abs(s), count * abs(tail))]
+        )
 
     def _expansion(self, rate: Number, orders: int) -> Matrix:
         """By power of the service's transform, the series in y that multiplies it; from that in 1 / (s - q)."""

@@ -6,7 +6,7 @@ exp(A(z) y), with A(z) = D0 + Σ Dk z^(counted jobs). So the age's transform is 
 """
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
@@ -24,6 +24,7 @@ from sojourn.numerics.shapes import DeferredCount
 from sojourn_mmapgk1.workload import Expansion, Workload
 
 _ENTRIES = 2**18
+_CIRCLE = 2.0**-4
 
 
 class Census:
@@ -50,7 +51,7 @@ class Census:
     def _arrivals(self, z: Vector) -> Matrix:
         return np.tensordot(powers(z, len(self._blocks), self.arith).T, self._blocks, 1)
 
-    def _behind(self, z: Any, flow: Any, values: Sequence[Any], tails: Sequence[Any]) -> list[Any]:
+    def _behind(self, z: Any, flow: Any, values: Any, tails: Any) -> list[Any]:
         """The sum over the job in service. `flow` applies the workload's transform to a mark."""
         jobs = queued = 0
         for k, job in enumerate(self.inputs.classes):
@@ -69,10 +70,22 @@ class Census:
         return self._behind(z[:, None], lambda mark: ((rows @ mark) * columns).sum(axis=2), values, tails)
 
     def _transforms(self, basis: Eigen) -> tuple[Matrix, Matrix, Matrix, Matrix]:
-        shape, found = basis.values.shape, self.workload.at(-basis.values.reshape(-1))
+        arith, shape = self.arith, basis.values.shape
+        s = -basis.values.reshape(-1)
+        found = self.workload.at(s)
+        rows, errors = found.busy + self.workload.idle, found.busy_errors
+        # Symmetric streams put eigenvalues right on zeros of det M(s). There f is its mean over a small circle.
+        is_poor = (errors.sum(axis=1) > 1e7 * arith.eps * abs(rows).sum(axis=1)) & (arith.real(s) > 0)
+        if is_poor.any():
+            count = math.ceil(math.log(arith.eps) / math.log(_CIRCLE))
+            turns = arith.exp(arith.complex(0, 2 * arith.pi * arith.array(np.arange(count)) / count))
+            around = self.workload.at(
+                (s[is_poor, None] + arith.real(s[is_poor, None]) * arith.number(_CIRCLE) * turns).reshape(-1)
+            )
+            means = (part.reshape(-1, count, shape[1]).sum(axis=1) / count for part in around[2:4])
+            rows[is_poor], errors[is_poor] = next(means) + self.workload.idle, next(means)
         values, tails = (np.array([law[part].reshape(shape) for law in found.laws]) for part in (0, 1))
-        rows, errors = (found.busy + self.workload.idle).reshape(*shape, -1), found.busy_errors.reshape(*shape, -1)
-        return rows, errors, values, tails
+        return rows.reshape(*shape, -1), errors.reshape(*shape, -1), values, tails
 
     def _generating(self, z: Vector) -> Matrix:
         """The generating functions over busy times, and then a bound on the error of each."""

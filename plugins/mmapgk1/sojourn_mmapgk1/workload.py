@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sojourn.numerics.arith import Matrix, Number, Vector
+from sojourn.numerics.arith import Matrix, Number, SingularError, Vector
 from sojourn.numerics.bromwich import shared
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.quadrature import light_tail_rate
@@ -133,7 +133,10 @@ class Workload:
         system[:, diagonal, diagonal] += s[:, None]
         bound[:, diagonal, diagonal] += abs(s)[:, None]
         system[:, :, column], bound[:, :, column] = 1 - work, 1 + 2 * work_bound
-        inverse = 1 / system if inputs.order == 1 else arith.inv(system)
+        try:
+            inverse = 1 / system if inputs.order == 1 else arith.inv(system)
+        except SingularError:  # a point lies right on a zero that f cancels; its error bound will say so
+            inverse = arith.inv(system + eps * bound * arith.eye(inputs.order) * 2)
         found, gain = [], abs(inverse)
         for side, doubt in ((tail_side, tail_doubt), (busy_side, busy_doubt)):
             found.append(_times(side, inverse))
