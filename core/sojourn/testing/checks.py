@@ -93,8 +93,9 @@ def solves(subject: Subject) -> None:
     """A method that says it applies does solve, and gives every metric that it claims."""
     result, verdict = subject.result, subject.verdict
     _require(result.exact == verdict.exact and 0 <= result.error < math.inf, f"{result!r} contradicts its verdict")
+    place = (list(subject.places())[-1][0], None)  # in a network, a station
     for name in (name for name in METRICS if name not in verdict.lacks):
-        _require(_value(result, (None, None), name) is not None, f"{name} is claimed and not given")
+        _require(_value(result, place, name) is not None, f"{name} is claimed and not given")
         if name not in NUMBERS and name not in verdict.means_only and not subject.model.station_names:
             _require(
                 _given(getattr(result, name).sf, 1) is not None, f"the distribution of {name} is claimed and not given"
