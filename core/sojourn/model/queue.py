@@ -91,7 +91,7 @@ class Queue(Facility, Model):
     def load(self, arith: Arith = DOUBLE) -> Number:
         """The work offered over the work that the station does when crowded; at a delay station, the work offered."""
         with arith.active():
-            return sum(self.offered_work(arith).values()) / stability.top_speed(self, arith)
+            return arith.number(sum(self.offered_work(arith).values()) / stability.top_speed(self, arith))
 
     @lazy
     def features(self) -> frozenset[Feature]:

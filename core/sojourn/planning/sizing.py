@@ -204,7 +204,12 @@ class _Search:
             middle = (low + high) // 2
             low, high = (low, middle) if passes(middle) else (middle, high)
         if not self.at(high).meets:
-            return self.answer(None, f"{nothing}: where some begin to hold, others already fail.", low, high)
+            why = (
+                "where some begin to hold, others already fail"
+                if not all(opposed)
+                else "even the cheapest fails, and more makes it worse"
+            )
+            return self.answer(None, f"{nothing}: {why}.", low, high)
         return self.answer(
             high,
             f"{self.field} = {axis.value(high):.10g} is the {axis.best} that meets the targets.",

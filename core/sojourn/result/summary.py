@@ -83,10 +83,15 @@ class Summary:
         return [name for name in self.model.station_names if self.model.routing.visitors[name]]
 
     def _place(self, metrics: Any) -> dict[str, Any]:
-        found = {name: self.metric(metrics, name) for name in self._names()}
+        # Whether a job waits anywhere on its way through a network is known to few methods.
+        names = [name for name in self._names() if name != "wait_probability" or not self._is_end_to_end(metrics)]
+        found = {name: self.metric(metrics, name) for name in names}
         if self.within is not None and self.result.times is None:
             found["service_level"] = self._read(lambda: metrics.service_level(self.within))
         return found
+
+    def _is_end_to_end(self, metrics: Any) -> bool:
+        return len(self.model.station_names) > 1 and metrics._place.station is None
 
     def _tree(self, snapshot: Any, station: str | None = None) -> dict[str, Any]:
         tree = self._place(snapshot.of(station))
