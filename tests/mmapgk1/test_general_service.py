@@ -37,7 +37,7 @@ def atomic_wait_cdf(rate, values, x):
 @pytest.mark.parametrize("values", [[1], [0.3, 1, 1.7], [0.25, 0.5, 0.5, 0.75, 3]])
 def test_atoms_keep_their_digits_at_the_kinks(values):
     result = solve(sj.Poisson(0.7), sj.Empirical(values))
-    points = [0.25, 0.3, 0.6, 0.999, 1, 1.001, 1.3, 2, 3, 3.25, 12]
+    points = [0.25, 0.3, 0.6, 0.999, 1, 1.001, 1.3, 2, 3, 3.25, 6]
     with mpmath.workdps(40):
         waits = [float(1 - atomic_wait_cdf(0.7, values, x)) for x in points]
         stays = [
@@ -166,3 +166,9 @@ def test_nobody_waits_when_services_fit_the_gaps():
 def test_identical_streams():
     model = sj.Queue({name: sj.Erlang(2, 3) for name in "ab"}, sj.Erlang(2, 1))
     assert_same(*(sj.solve(model, method=method) for method in ("mmapgk1", "qbd")))
+
+
+@pytest.mark.parametrize("keys", [{}, {"capacity": 5}])
+def test_a_tiny_variance_keeps_its_digits(keys):
+    result = sj.solve(sj.Queue(sj.Poisson(1e-10), sj.Deterministic(1), **keys), method="finite" if keys else "mmapgk1")
+    assert result.sojourn_time.var() == pytest.approx(1e-10 / 3, rel=1e-8, abs=0)

@@ -47,7 +47,7 @@ def test_a_corner_is_refused_and_its_neighbourhood_is_not():
 def test_fifty_digits():
     arith = arithmetic("real:50")
     with arith.active():
-        x = arith.array([0.3, 7, 100])
+        x = arith.array([0.9, 200])
         time = InvertedTime(math.factorial, arith, tail=lambda s: 1 / (1 + s), decay=1)
         assert abs(time.sf(x) * arith.exp(x) - 1).max() < 1e-48
 

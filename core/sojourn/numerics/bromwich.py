@@ -14,6 +14,7 @@ import numpy as np
 
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
+from sojourn.numerics.distributions import tail_sums
 
 Transform: TypeAlias = Callable[[Vector], Any]
 """Maps a vector of complex points to the values there, or to a pair: the values and bounds on their errors."""
@@ -59,9 +60,9 @@ def powers(x: Vector, count: int, arith: Arith) -> Matrix:
 def _filters(terms: int, arith: Arith) -> Matrix:
     """The weights of the series, and their excess over those of a shorter series."""
     steepness = arith.number(math.sqrt(-math.log(arith.eps) - 2))
-    erfc = np.vectorize(math.erfc) if arith.native else arith.erfc  # spares the import of scipy.special
-    index = arith.array(np.arange(terms))
-    fine, coarse = (erfc(steepness * (2 * index / length - 1)) / 2 for length in (terms, int(terms * _CHECK)))
+    index = 2 * arith.array(np.arange(terms)) + 1
+    bells = (arith.exp(-((steepness * (index / length - 1)) ** 2)) for length in (terms, int(terms * _CHECK)))
+    fine, coarse = (sums / sums[0] for sums in map(tail_sums, bells))
     return np.array([fine, fine - coarse])
 
 
@@ -111,8 +112,9 @@ class _Band:
         noise = errors * weights[0]
         self._noise = noise.max() + noise.sum() / self._width
         # Just before the period ends, the series shows how much of the function wraps around.
-        wrapped = arith.real(self._sums(arith.array([7]) * self.period / 8)[0])
-        self._wrapped = 4 * abs(wrapped[0]) * arith.exp(-self.damping * self.period / 8)
+        seen, unsettled = self._sums(arith.array([7]) * self.period / 8)[:, 0]
+        self._wrapped = 4 * abs(arith.real(seen)) * arith.exp(-self.damping * self.period / 8)
+        self._is_settled = abs(unsettled) <= abs(arith.real(seen)) + 8 * self._noise
 
     def _sums(self, x: Vector) -> Matrix:
         arith, width = self.inverse.arith, self._width
@@ -127,7 +129,10 @@ class _Band:
         sums, growth = self._sums(x), arith.exp(self.abscissa * x)
         wrapped = self._wrapped * arith.exp(-self.decay * x)
         # The modulus has no accidental zeros. At a corner the error falls only as 1 / terms, hence the factor.
-        return arith.real(sums[0]) * growth, 3 * abs(sums[1]) * growth, self._noise * growth, wrapped
+        cut = 3 * abs(sums[1]) * growth
+        if not self._is_settled:  # what seems to wrap around may only be truncation
+            cut, wrapped = cut + wrapped, 0 * wrapped
+        return arith.real(sums[0]) * growth, cut, self._noise * growth, wrapped
 
 
 class Inverse:

@@ -16,13 +16,11 @@ from sojourn.numerics.bromwich import MAX_TERMS, Estimate, Inverse, Transform, s
 from sojourn.numerics.distributions import Count, Time, Unavailable, Variable
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.quantiles import precision
-from sojourn.numerics.shapes import DeferredTime
 
 __all__ = [
     "Inverse",
     "InvertedCount",
     "InvertedTime",
-    "MomentsFirst",
     "Rough",
     "Transform",
     "check_moment",
@@ -54,20 +52,6 @@ def checked(found: Estimate, x: Vector, tol: float, floor: Any = 0) -> Vector:
 def check_moment(value: Number, error: Number, tol: float) -> None:
     if not error <= tol * abs(value):
         raise AccuracyError("rounding spoils this moment; loosen tol or add digits")
-
-
-class MomentsFirst(DeferredTime):
-    """A time whose moments have a formula of their own, so that `build` is called only for its shape."""
-
-    def __init__(self, moment: Callable[[int], Number], build: Callable[[], Time], arith: Arith) -> None:
-        super().__init__(None, build, arith)
-        self._moment = moment
-
-    def moment(self, order: int) -> Number:
-        return self._moment(order)
-
-    def variance(self) -> Number:
-        return Time.variance(self)
 
 
 def invert(transform: Transform, x: Vector, arith: Arith, tol: float, *, decay: Number = 0, floor: Any = 0) -> Vector:

@@ -1,10 +1,12 @@
 """Power series cut off after a fixed number of terms."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from sojourn.numerics.arith import Vector
+from sojourn.numerics.arith import Number, Vector
+from sojourn.numerics.distributions import Time
 
 
 class Series:
@@ -36,3 +38,14 @@ def polynomial(coefficients: Any, x: Any) -> Any:
     for coefficient in coefficients[-2::-1]:
         total = total * x + coefficient
     return total
+
+
+def moment_series(law: Time, order: int, shift: Number = 0) -> Series:
+    """The expansion of E exp(u (X - shift)). The variance of a narrow law keeps its digits."""
+    mean = law.moment(1) - shift
+    moments = [law.arith.one, mean, law.variance() + mean**2] if order > 1 else [law.arith.one, mean]
+    for n in range(3, order + 1):
+        moments.append(
+            (-shift) ** n + sum(math.comb(n, j) * (-shift) ** (n - j) * law.moment(j) for j in range(1, n + 1))
+        )
+    return Series(law.arith.array([moment / math.factorial(n) for n, moment in enumerate(moments)]))

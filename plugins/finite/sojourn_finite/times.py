@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from sojourn.numerics import kinks
 from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.distributions import Atoms, Time, tail_sums
-from sojourn.numerics.inversion import InvertedTime, MomentsFirst
+from sojourn.numerics.inversion import InvertedTime
+from sojourn.numerics.known_moments import KnownMoments
 from sojourn.numerics.law_integrals import poisson_table
 from sojourn.numerics.quadrature import light_tail_rate
-from sojourn.numerics.series import Series
+from sojourn.numerics.series import moment_series
 from sojourn.numerics.shapes import ShiftedTime
 from sojourn.numerics.transforms import spectrum_above
 from sojourn_finite.service import least_atom
@@ -21,15 +23,15 @@ from sojourn_finite.waits import Wait
 class _ConstantServices(Time):
     """With constant service, a wait says how many services were ahead and how long the first had run."""
 
-    def __init__(self, wait: Wait, mean: Number) -> None:
-        self.wait, self.arith, self.length, self.mean = wait, wait.arith, wait.service.upper, mean
+    def __init__(self, wait: Wait, moment: Callable[[int], Number]) -> None:
+        self.wait, self.arith, self.length, self._moment = wait, wait.arith, wait.service.upper, moment
         self.upper = self.length * (wait.services.room - 1)
         count = wait.table.shape[1] + len(wait.idle) + 1
         self.idle, self.busy = (_filled(part / wait.rate, count) for part in (wait.idle, wait.busy))
         self.table = np.concatenate([wait.table.T, self.arith.zeros((count - wait.table.shape[1], len(wait.table)))])
 
     def moment(self, order: int) -> Number:
-        return self.mean  # only as the scale of the search for quantiles
+        return self._moment(order)
 
     def atoms(self) -> Sequence[Number]:
         return [ahead * self.length for ahead in range(1, len(self.wait.idle))]
@@ -67,7 +69,7 @@ def _filled(values: Vector, count: int) -> Vector:
     return filled
 
 
-def _inverted(wait: Wait, own: Time, mean: Number) -> Time:
+def _inverted(wait: Wait, own: Time, moment: Callable[[int], Number]) -> Time:
     """The wait plus what the job's `own` service has above its least."""
     arith, service = wait.arith, wait.service
     (at_once, waits), atom, first = wait.chances(), least_atom(own), wait.idle[0] / wait.rate
@@ -88,7 +90,7 @@ def _inverted(wait: Wait, own: Time, mean: Number) -> Time:
         series = wait.corners(rate, orders).times(kinks.edges(own, rate, orders))
         rough, reach = kinks.rough_parts(series, rate, arith, own.lower), min(reach, rate * 3 / 4)
     time = InvertedTime(
-        lambda _: mean,
+        moment,
         arith,
         tail=tail,
         density=density,
@@ -111,19 +113,18 @@ def delay(wait: Wait, mean_wait: Callable[[], Number], own: Time | None = None) 
     if wait.services.room == 1:
         return own
 
-    def moment(order: int) -> Number:
+    def moment(order: int, shift: Number = 0) -> Number:
         if order == 1:
-            return mean_wait() + own.moment(1)
+            return mean_wait() + (own.moment(1) - shift)
         series = wait.series(order)
         if series is None:
             return arith.inf
-        terms = arith.array([1, *(own.moment(k) / math.factorial(k) for k in range(1, order + 1))])
-        return (series * Series(terms)).terms[-1] * math.factorial(order)
+        return (series * moment_series(own, order, shift)).terms[-1] * math.factorial(order)
 
     def build() -> Time:
-        mean = mean_wait() + (own.moment(1) - own.lower)
+        above = partial(moment, shift=own.lower)
         is_direct = wait.service.is_constant and not wait.services.is_stiff
-        time = _ConstantServices(wait, mean) if is_direct else _inverted(wait, own, mean)
+        time = _ConstantServices(wait, above) if is_direct else _inverted(wait, own, above)
         return ShiftedTime(time, own.lower) if own.lower else time
 
-    return MomentsFirst(moment, build, arith)
+    return KnownMoments(moment, build, arith)

@@ -8,10 +8,11 @@ import numpy as np
 from sojourn.numerics import kinks
 from sojourn.numerics.arith import Number, Vector
 from sojourn.numerics.distributions import Atoms, Time
-from sojourn.numerics.inversion import InvertedTime, MomentsFirst, check_moment
+from sojourn.numerics.inversion import InvertedTime, check_moment
 from sojourn.numerics.kinks import Delayed, Kinks
+from sojourn.numerics.known_moments import KnownMoments
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.series import Series, polynomial
+from sojourn.numerics.series import Series, moment_series, polynomial
 from sojourn.numerics.shapes import ShiftedTime
 from sojourn.numerics.transforms import Spectrum
 from sojourn_mmapgk1.inputs import JobClass
@@ -84,7 +85,8 @@ class Delay:
             least, longer = least + idle @ instant, longer + (places @ self.workload.busy).sum() + idle @ (1 - instant)
         return least, longer
 
-    def moment(self, order: int) -> Number:
+    def moment(self, order: int, shift: Number = 0) -> Number:
+        """Of the time less `shift`."""
         expansion = self.workload.expansion(order)
         if expansion is None:
             return self.arith.inf
@@ -92,7 +94,8 @@ class Delay:
         for law, places in self.parts:
             service = Series(expansion.laws[law][:-1])
             series = polynomial([Series(expansion.rows @ place) for place in places], service)
-            total = (series * service if self.with_service else series) + total
+            own = moment_series(self.inputs.laws[law], order, shift) if shift else service
+            total = (series * own if self.with_service else series) + total
             error += expansion.errors[-1] @ abs(places).sum(axis=0)
         check_moment(total.terms[-1], error, self.workload.tol)
         return total.terms[-1] * math.factorial(order)
@@ -156,7 +159,7 @@ class Delay:
         at_zero, positive = self.chances()
         rough = [] if self.arith.rational else self._rough()
         inverted = InvertedTime(
-            lambda _: self.moment(1) - self.shift,
+            lambda order: self.moment(order, self.shift),
             self.arith,
             tail=self._tail,
             density=self._density,
@@ -172,4 +175,4 @@ class Delay:
         return ShiftedTime(inverted, self.shift) if self.shift else inverted
 
     def time(self) -> Time:
-        return MomentsFirst(self.moment, self._inverted, self.arith)
+        return KnownMoments(self.moment, self._inverted, self.arith)
