@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from network_builder import exp, path, ring, route
 
 import sojourn as sj
+from network_builder import exp, path, ring, route
 from sojourn_bgchain import stations
 from sojourn_bgchain.estimate import grouped
 

@@ -4,11 +4,11 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
-from random_models import markovian, phase_type
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
 import sojourn as sj
+from random_models import markovian, phase_type
 
 
 def forked(load, branches=2, unit=1):

@@ -8,10 +8,10 @@ from itertools import product
 
 import numpy as np
 import pytest
-from network_builder import exp, line, path, ring, route
 from scipy.special import comb
 
 import sojourn as sj
+from network_builder import exp, line, path, ring, route
 
 OPEN_CUT, POINTS = 24, np.arange(7)
 STATIONS = {

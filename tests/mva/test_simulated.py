@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from network_builder import exp, path, route
 
 import sojourn as sj
+from network_builder import exp, path, route
 
 
 @pytest.mark.parametrize("seed", range(3))

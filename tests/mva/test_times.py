@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 import pytest
-from network_builder import exp, line, path, ring, route
 from scipy import integrate, stats
 from scipy.linalg import expm
 
 import sojourn as sj
+from network_builder import exp, line, path, ring, route
 
 POINTS = np.array([0, 0.3, 2, 9, 40])
 

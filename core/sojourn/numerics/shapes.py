@@ -151,12 +151,12 @@ def count_like(mean: Number, variance: Number, arith: Arith, *, first: int = 0, 
     mean, room = mean - first, most - first
     if not 0 < mean < room:
         return Table(arith.ones(1), arith, first + (int(room) if mean > 0 else 0))
-    plain, whole = mean - mean * mean / room if room < math.inf else mean, int(mean)
+    plain, whole = mean * (room - mean) / room if room < math.inf else mean, int(mean)
     if room < math.inf:
         n = arith.array(np.arange(int(room)))
         link = min(max(variance / plain - 1, 0) / max(room - 1, 1), arith.one * 99 / 100)
         step = link / (1 - link)
-        ratios = (room - n) / (n + 1) * (mean / room + n * step) / (1 - mean / room + (room - n - 1) * step)
+        ratios = (room - n) / (n + 1) * (mean / room + n * step) / ((room - mean) / room + (room - n - 1) * step)
     else:
         spread = max(variance / mean, arith.one) if variance < math.inf else 1 + mean
         length = int(mean + 12 * math.sqrt(mean * spread) + 40 * spread)  # the mass beyond is below 1e-16

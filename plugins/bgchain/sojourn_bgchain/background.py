@@ -76,8 +76,9 @@ class Background:
         weights = np.exp(logs - logs.max())
         return weights / weights.sum()
 
-    def fit(self, station: int, outside: Vector, chances: Vector) -> None:
-        """Gives the station the marginal that its own chain found."""
+    def fit(self, station: int, outside: Vector, chances: Vector, stride: float) -> None:
+        """Moves the station to the marginal that its own chain found, or this part of the way."""
         before = self.marginal(station, outside)
-        self.weights[station] = self.weights[station] + np.log((np.maximum(chances, 0) + _RARE) / (before + _RARE))
+        step = np.log((np.maximum(chances, 0) + _RARE) / (before + _RARE))
+        self.weights[station] = self.weights[station] + stride * step
         self._products = {stations: kept for stations, kept in self._products.items() if station not in stations}

@@ -11,7 +11,6 @@ from sojourn.numerics.arith import Vector
 
 _SETTLED = 1e-5
 _MAX_STEPS = 600
-STATS = []
 
 
 class Elimination:
@@ -28,7 +27,6 @@ class Elimination:
         shifted = balance.tocsc()
         shifted.setdiag(shifted.diagonal() - 1e-14 * abs(balance.data).max())  # which makes this inverse iteration
         self._factors = splu(shifted, "MMD_AT_PLUS_A", diag_pivot_thresh=0.01, options={"SymmetricMode": True})
-        STATS.append(("LU", len(guess), self._factors.nnz))
         if (chances := self._refined(balance, guess)) is None:
             raise AccuracyError("a station's chain is too stiff for double precision")
         return chances
@@ -56,6 +54,5 @@ def iterate(balance: sparse.coo_array, guess: Vector, tol: float) -> Vector | No
     imbalance = (balance @ guess / size).astype(kind)
     with np.errstate(all="ignore"):  # a breakdown shows in the status
         step, status = bicgstab(jumps, -imbalance / tol, rtol=0, atol=1, maxiter=_MAX_STEPS)
-    STATS.append((len(guess), status))
     chances = guess + step * (tol * size / rates)
     return None if status else chances / chances.sum()

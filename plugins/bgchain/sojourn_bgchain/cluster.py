@@ -104,7 +104,7 @@ class Cluster:
         """Events at this rate bring these flows, by stream and member, but at most `most` jobs each on average."""
         wanted = (flows * self._sizes[streams]).sum(axis=0) / rate
         chances = wanted / max(1, wanted.sum() / most)
-        for member in np.flatnonzero(chances):
+        for member in np.flatnonzero(chances).tolist():
             self._admit(paths.times(chances[member]), member, counter)
             self._unfed[counter, member] -= chances[member] * rate
             for stream, flow in zip(streams, flows[:, member], strict=True):
@@ -140,7 +140,7 @@ class Cluster:
 
     def _add_outer(self, member: int) -> None:
         own, chains, feeds = self.automata[member], self.traffic.chains, self.feeds
-        for chain in np.flatnonzero(feeds.outer[:chains, member]):
+        for chain in np.flatnonzero(feeds.outer[:chains, member]).tolist():
             paths = self._here._replace(pick=self._offsets[-1] + self.closed * chains + chain)
             self._add(paths.then(member, own.join[chain]).times(feeds.outer[chain, member]))
             self.views.setdefault((member, chain), []).append((feeds.outer[chain, member], paths))

@@ -9,19 +9,18 @@ import numpy as np
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Matrix, Vector
 from sojourn_bgchain import MAX_VECTORS
-from sojourn_bgchain.feeds import feeds_of
+from sojourn_bgchain.feeds import onward_moves
 from sojourn_bgchain.measures import Measures, ratio
 from sojourn_bgchain.pairs import COARSE, Pairs
 from sojourn_bgchain.stations import FINE, MAX_STATES, MAX_SWEEPS, Detail, Layout, StationChain, Stations, first_tops
 from sojourn_bgchain.traffic import Traffic, first_guess
 
 PAIR_STATES = 190_000
-"""The states of all the pairs together."""
-from sojourn_bgchain.balance import STATS
+"""A budget of states, which the pairs share by the square root of their number."""
 
 _LOSSES = {Detail.FULL: 0, Detail.FOLDED: 1, Detail.POOLED: 5}
-OVER = 8
-LINK = 0.02
+_PRUNED = 8  # a pair's chain is about this many times smaller once its rare states are left out
+_WEAKEST_LINK = 0.02
 _REPEATED_SMOOTHING, _REPEATED_PACE, _SHARING_POWER = 0.6, 0.75, 0.45
 """Fitted to simulations of random networks; the error changes little around them."""
 Groups = tuple[tuple[int, ...], ...]
@@ -30,7 +29,7 @@ Groups = tuple[tuple[int, ...], ...]
 def grouped(demands: Matrix, chains: Sequence[int], count: int) -> Groups:
     """Complete linkage on the relative distance between the chains' demands, with ties to the lowest indices."""
     gaps = abs(demands[:, None] - demands).sum(axis=2) / np.add.outer(demands.sum(axis=1), demands.sum(axis=1))
-    groups = [(chain,) for chain in chains]
+    groups: list[tuple[int, ...]] = [(chain,) for chain in chains]
     while len(groups) > count:
         first, second = min(combinations(groups, 2), key=lambda pair: gaps[np.ix_(*pair)].max())
         groups = sorted([*(group for group in groups if group not in (first, second)), tuple(sorted(first + second))])
@@ -94,7 +93,7 @@ class Estimate:
     def _stations(self) -> Measures:
         """A chain's measures come from the pass that carries it, and the open streams' from the mean of all."""
         chains, shape = self.traffic.chains, self.traffic.flows.shape
-        total = Measures(*np.zeros((5, *shape)), np.zeros((2, shape[1])))
+        total = Measures._make([*np.zeros((5, *shape)), np.zeros((2, shape[1]))])
         for groups in self.passes:
             stations, weights = self.form(groups, self.pools_open).stations, np.full(shape[0], 1 / len(self.passes))
             if len(self.passes) > 1:
@@ -112,17 +111,18 @@ class Estimate:
 
     def _unmerge(self) -> None:
         """Shares the merged chain's work and delays among its parts, and solves again until their mix holds."""
-        chains = self.traffic.chains
+        chains, stride, before = self.traffic.chains, 1.0, np.zeros(self.traffic.chains)
         for _ in range(MAX_SWEEPS):
             flows, work = self.traffic.flows[:chains], self.traffic.work[:chains, :, 0]
             self.measures.delay[:chains] *= ratio(self._rough * flows.sum(axis=0), (self._rough * flows).sum(axis=0), 1)
-            mix = self.traffic.populations / sum(self._cycles())
+            mix = np.array(self.traffic.populations) / np.add(*self._cycles())
             queueing = work[:, self.traffic.queues].sum(axis=1)
             mix *= ratio(queueing.sum(), mix @ queueing, 1)
-            if abs(mix - 1).max() < 0.01:
+            if abs(mix - 1).max() < 0.02:
                 self.paces[:chains] *= mix
                 return
-            self.traffic, self._solved = self.traffic.at_rates(mix), {}
+            stride, before = stride / 2 if before @ (mix - 1) < 0 else min(1.2 * stride, 1), mix - 1
+            self.traffic, self._solved = self.traffic.at_rates(mix**stride), {}
             self._solve_stations()
         raise AccuracyError("the mix of the merged chains did not settle")
 
@@ -134,17 +134,18 @@ class Estimate:
         return parts[0][: traffic.chains].sum(axis=1), parts[1][: traffic.chains].sum(axis=1)
 
     def _links(self) -> list[tuple[int, int]]:
-        """The pairs of stations of which one takes a fair part of its jobs from the other, strongest first."""
-        traffic, strengths = self.traffic, {}
-        flows = traffic.flows.sum(axis=0)
-        near = traffic.transfers.sum(axis=0)
-        opens = traffic.transfers[traffic.chains :].sum(axis=0)
-        near = near + (opens / flows) @ opens
-        for pair in combinations(traffic.queues, 2):
-            if max(near[pair], near[pair[::-1]]) ** 2 > LINK * flows[list(pair)].prod():
-                passed = feeds_of(traffic, pair, self.stays).passed.sum(axis=0)
-                strengths[pair] = max(passed[0, 1], passed[1, 0]) ** 2 / flows[list(pair)].prod()
-        return sorted((pair for pair in strengths if strengths[pair] > LINK), key=lambda pair: -strengths[pair])
+        """The pairs of stations of which one takes a fair part of its jobs from the other, the strongest few."""
+        traffic, stays, chains = self.traffic, self.stays, self.traffic.chains
+        passed, flows = traffic.transfers[:chains].sum(axis=0), traffic.flows.sum(axis=0)
+        for station in traffic.queues if len(traffic.entries) else ():
+            onward = onward_moves(traffic, stays, stays[station])
+            onward[:, station] = 0
+            steps = np.eye(len(flows)) - onward.swapaxes(1, 2)
+            reached = np.linalg.solve(steps, traffic.transfers[chains:, station, :, None])[..., 0]
+            passed[station] += np.minimum(reached, traffic.flows[chains:, station, None]).sum(axis=0)
+        strengths = np.maximum(passed, passed.T) ** 2 / np.outer(flows, flows)
+        pairs = sorted(combinations(traffic.queues, 2), key=lambda pair: -strengths[pair])
+        return [pair for pair in pairs[: 2 * len(traffic.queues)] if strengths[pair] > _WEAKEST_LINK]
 
     def _ways(self, pair: Sequence[int], most: float) -> Iterator[tuple[Pairs, tuple[Detail, ...]]]:
         """The forms in which a pair may fit, those that lose least first."""
@@ -160,7 +161,7 @@ class Estimate:
             repeats = 2.0**shared * math.prod(source.order for source in traffic.sources.values())
             for (first, one), (second, other) in product(*choices):
                 loss = _LOSSES[one] + _LOSSES[other] + 1.5 * (groups != finest) + 2.5 * pools_open
-                if first * second / repeats <= OVER * most:
+                if first * second / repeats <= _PRUNED * most:
                     ways.append((loss, -first * second, groups, pools_open, (one, other)))
         for _, _, groups, pools_open, details in sorted(ways):
             if self._is_affordable([groups], pools_open) or (groups, pools_open) == (everyone, True):
@@ -174,13 +175,9 @@ class Estimate:
                 if factors := form.factors(pair, details, most):
                     streams = form.traffic.streams
                     self.pairs[pair] = factors[0].T[streams], factors[1][streams]
-                    STATS.append(
-                        f"{pair}{form.traffic.chains}{'P' * form.traffic.pools_open}{int(details[0])}{int(details[1])}"
-                    )
                     break
             else:
                 self.missed.append(pair)
-                STATS.append(f"{pair}missed")
 
     def _correct_pairs(self) -> None:
         """The factors multiply, but for what they share: pairs in series smooth the same bursts and the same cycle."""

@@ -8,8 +8,6 @@ import numpy as np
 from sojourn.numerics.arith import Matrix, Vector
 from sojourn_bgchain.traffic import Traffic
 
-BLUR = 1.0
-
 
 class Feeds(NamedTuple):
     """Flows into the members of a cluster, by stream."""
@@ -20,17 +18,24 @@ class Feeds(NamedTuple):
     """The rest: closed jobs from the background, and open ones in the pattern of their source."""
 
 
+def onward_moves(traffic: Traffic, stays: Vector, scale: float) -> Matrix:
+    """The open streams' routing, for the jobs that keep their place in a pattern of this time scale.
+
+    They do so through a station whose stays are short beside it.
+    """
+    moves = traffic.transfers / np.where(traffic.flows > 0, traffic.flows, 1)[..., None]
+    return moves[traffic.chains :] * (scale / (scale + stays))[:, None]
+
+
 def feeds_of(traffic: Traffic, members: Sequence[int], stays: Vector) -> Feeds:
-    """An open job keeps its place in a pattern through a station that is quick beside the one that it comes to."""
     chains, inside = traffic.chains, list(members)
     passed, flows = traffic.transfers[:, inside][:, :, inside], traffic.flows[:, inside]
     others = np.delete(np.arange(len(stays)), inside)
-    moves = (traffic.transfers / np.where(traffic.flows > 0, traffic.flows, 1)[..., None])[chains:, others]
-    for column, member in enumerate(members) if len(moves) and len(others) else ():
-        onward = moves * (stays[member] / (stays[member] + BLUR * stays[others]))[:, None]
-        reach = np.linalg.solve(np.eye(len(others)) - onward[..., others], onward[..., member, None])
-        passed[chains:, :, column] += (traffic.transfers[chains:, inside][..., others] @ reach)[..., 0]
-    if traffic.pools_open and len(moves) > 1:
+    if len(traffic.entries) and len(others):
+        onward = onward_moves(traffic, stays, stays[inside].max())[:, others]
+        reach = np.linalg.solve(np.eye(len(others)) - onward[..., others], onward[..., inside])
+        passed[chains:] += traffic.transfers[chains:, inside][..., others] @ reach
+    if traffic.pools_open and len(traffic.entries) > 1:
         # A pooled count cannot tell its streams apart, so none is passed on more often than the average.
         average = passed[chains:].sum(axis=0) / np.maximum(flows[chains:].sum(axis=0), 1e-300)[:, None]
         passed[chains:] = np.minimum(passed[chains:], flows[chains:, :, None] * average)

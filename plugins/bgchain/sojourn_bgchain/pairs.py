@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 
 from sojourn.numerics.arith import Matrix, Vector
+from sojourn.numerics.linalg import kron
 from sojourn_bgchain.automata import Resolution
 from sojourn_bgchain.background import NEVER, Background
 from sojourn_bgchain.balance import iterate
@@ -16,11 +17,10 @@ from sojourn_bgchain.measures import Measures, measure, ratio
 from sojourn_bgchain.stations import Detail, Layout, StationChain, Stations
 
 COARSE = Resolution(growth=1.0, cells=3)
-TAIL = 0.03
-DROPPED = 1.5e-3
-MOST_DROPPED = 2e-2
-TOL = 1e-4
-MAX_CELLS = 4_000_000
+_TAIL = 0.02  # the share of a station's open jobs that lies beyond the top node
+_DROPPED, _MOST_DROPPED = 1e-3, 2e-2  # the weight of the states left out: always, and at most
+_IMBALANCE = 2e-4
+_MAX_CELLS = 4_000_000
 
 
 class Pairs:
@@ -36,7 +36,7 @@ class Pairs:
             tops = fine.layout.tops.copy()
             for counter in (counter for counter in fine.automaton.counters if counter >= self.traffic.chains):
                 depths = -np.log(np.maximum(fine.tail(counter), 1e-300))
-                tops[counter] = np.interp(-math.log(TAIL), depths, fine.layout.nodes[counter])
+                tops[counter] = np.interp(-math.log(_TAIL), depths, fine.layout.nodes[counter])
             layout = Layout(self.traffic, station, tops, COARSE, detail)
             chain = StationChain(layout, self.background, self.stations.stays, outside)
             self._alone[station, detail] = chain, chain.solve(outside, self.stations.biases[station])[0]
@@ -54,13 +54,16 @@ class Pairs:
         automata, biases = [chain.automaton for chain in chains], [self.stations.biases[station] for station in pair]
         cluster = Cluster(self.traffic, pair, automata, feeds, self.background.strides, guess[0])
         table = cluster.table(biases, self.background.inflow(outside))
-        chances = iterate(cluster.balance(table), guess[1], TOL * min(chain.ease for chain in chains))
+        chances = iterate(cluster.balance(table), guess[1], _IMBALANCE * min(chain.ease for chain in chains))
         if chances is None:
             return None
         after = [measure(cluster, member, chances, table, biases[member])[0] for member in range(2)]
-        delays = np.array([ratio(new.delay, old.delay, 1) for new, old in zip(after, before, strict=True)])
+        fine = [self.stations.measures[station] for station in pair]
+        new, old, best = (np.array([own.delay for own in measures]) for measures in (after, before, fine))
+        # A coarser station has another delay of its own, so what the pair adds to it carries over as a sum.
+        delays = np.where(new > old, 1 + ratio(new - old, best), ratio(new, old, 1))
         paces = ratio(after[0].pace + after[1].pace, before[0].pace + before[1].pace, 1)
-        is_sound = min(delays.min(), paces.min()) > 0 and (abs(paces[self.traffic.chains :] - 1) < MOST_DROPPED).all()
+        is_sound = min(delays.min(), paces.min()) > 0 and (abs(paces[self.traffic.chains :] - 1) < _MOST_DROPPED).all()
         return (delays, paces) if is_sound else None
 
     def _guess(
@@ -68,8 +71,8 @@ class Pairs:
     ) -> tuple[Matrix, Vector] | None:
         """The states worth keeping, and their chances if only the populations and the sources tied the stations."""
         streams = [self.traffic.sources[stream] for stream in sources]
-        phase = reduce(np.kron, [stream.phase for stream in streams], np.ones(1))
-        if chains[0].automaton.size * chains[1].automaton.size > MAX_CELLS:
+        phase = reduce(kron, [stream.phase for stream in streams], np.ones(1))
+        if chains[0].automaton.size * chains[1].automaton.size > _MAX_CELLS:
             return None
         given = [_given_phase(chain, sources, [stream.order for stream in streams]) for chain in chains]
         closed = [closed_points(chain.automaton, self.background.strides) for chain in chains]
@@ -108,8 +111,8 @@ def _kept(chains: Sequence[StationChain], parts: Sequence[Matrix], tie: Matrix, 
         ranks = np.flip(np.maximum.accumulate(np.flip(ranks, axis), axis), axis)
     order = np.argsort(ranks.reshape(-1))
     lost, left = np.cumsum(weights[order]) / weights.sum(), states.sum() - np.cumsum(states[order])
-    cut = max(int(np.searchsorted(lost, DROPPED * (left[0] > 1500))), int((left <= most).argmax()))
-    if cut and lost[cut - 1] > MOST_DROPPED:
+    cut = max(int(np.searchsorted(lost, _DROPPED * (left[0] > 1500))), int((left <= most).argmax()))
+    if cut and lost[cut - 1] > _MOST_DROPPED:
         return None
     return (ranks.reshape(-1) >= ranks.reshape(-1)[order[cut]])[points] & (tie > 0)
 

@@ -19,8 +19,8 @@ from sojourn_bgchain.traffic import Traffic
 FINE = Resolution(growth=0.7, cells=5)
 MAX_CREWS = 130
 MAX_STATES = 60_000
-DIRECT = 3e7
-TOL = 1e-5
+_DIRECT_WORK = 3e7
+_IMBALANCE = 1e-5
 SETTLED = 3e-3
 MAX_SWEEPS = 100
 
@@ -90,7 +90,7 @@ class StationChain:
         self.cluster = Cluster(traffic, [self.station], [self.automaton], feeds, background.strides, allowed)
         self._elimination = Elimination()
         longest = max(map(len, layout.nodes))
-        self._is_direct = self.cluster.size * (self.cluster.size / longest) ** 2 < DIRECT
+        self._is_direct = self.cluster.size * (self.cluster.size / longest) ** 2 < _DIRECT_WORK
         opens = self.automaton.present[traffic.chains :, self.cluster.states[0]]
         shape = np.exp(-(6 / layout.tops[traffic.chains :]) @ opens)
         shape /= np.bincount(self.cluster.closed, shape)[self.cluster.closed]
@@ -99,7 +99,7 @@ class StationChain:
     def solve(self, outside: Vector, bias: Vector) -> tuple[Measures, Vector]:
         table = self.cluster.table([bias], self.background.inflow(outside))
         balance = self.cluster.balance(table)
-        chances = None if self._is_direct else iterate(balance, self.chances, TOL * self.ease)
+        chances = None if self._is_direct else iterate(balance, self.chances, _IMBALANCE * self.ease)
         self._is_direct = chances is None
         self.chances = self._elimination.solve(balance, self.chances) if chances is None else chances
         return measure(self.cluster, 0, self.chances, table, bias)
@@ -128,11 +128,14 @@ class Stations:
         self.chains: dict[int, StationChain] = {}
         self.biases = {station: np.ones(len(self._tops)) for station in traffic.queues}
         self.measures: dict[int, Measures] = {}
-        self.sweeps, self.residual = 0, math.inf
+        self.sweeps, self.residual, self._stride = 0, math.inf, 1.0
         while not self.residual < SETTLED:
             if self.sweeps == MAX_SWEEPS:
                 raise AccuracyError(f"the stations still moved by {self.residual:.1e} after {MAX_SWEEPS} sweeps")
-            self.sweeps, self.residual = self.sweeps + 1, max(map(self._update, traffic.queues), default=0)
+            residual = max(map(self._update, traffic.queues), default=0) / self._stride
+            if residual > 0.9 * self.residual:  # the updates overshoot, so they are taken in part
+                self._stride = max(0.6 * self._stride, 0.1)
+            self.sweeps, self.residual = self.sweeps + 1, residual
 
     def _widened(self, station: int, outside: Vector) -> tuple[Measures, Vector]:
         """Builds the station's chain, with room for more open jobs until that changes nothing."""
@@ -156,8 +159,10 @@ class Stations:
         outside, before = self.background.outside([station]), self.measures.get(station)
         found = self.chains[station].solve(outside, self.biases[station]) if before else self._widened(station, outside)
         chain, measures = self.chains[station], found[0]
-        self.measures[station], self.biases[station] = found
-        self.background.fit(station, outside, np.bincount(chain.cluster.closed, chain.chances, len(outside)))
+        self.measures[station] = measures
+        self.biases[station] = self.biases[station] * (found[1] / self.biases[station]) ** self._stride
+        closed = np.bincount(chain.cluster.closed, chain.chances, len(outside))
+        self.background.fit(station, outside, closed, self._stride)
         if before is None:
             return math.inf
         unit = self.traffic.means[:, station] if chain.automaton.station.makes_wait else 1

@@ -45,7 +45,7 @@ def needs_stand_in(arrival: int, service: int) -> bool:
 
 
 def expected_error(branches: int) -> float:
-    return min(0.005 + 0.003 * math.log2(branches / 2), 0.1)
+    return min(0.005 + 0.0015 * math.log2(branches / 2), 0.1)
 
 
 @hookimpl
