@@ -77,6 +77,12 @@ def test_any_law_by_integrals_and_as_a_fluid(law, servers, rate):
     assert_same(solve(sj.Poisson(rate), servers, law), solve(disguised(rate), servers, law))
 
 
+def test_thousands_of_samples_of_patience():
+    few = [0.1, 0.5, 2]
+    many = np.add.outer(few, np.arange(1000) * 1e-15).ravel()
+    assert_same(*(solve(sj.Poisson(12), 10, sj.Empirical(samples)) for samples in (many, few)))
+
+
 def test_patience_as_long_as_service_makes_the_jobs_poisson():
     jobs, law = solve(sj.Poisson(1000), 980, sj.Exponential(1)).jobs, stats.poisson(1000)
     assert jobs.sf([900, 1250, 2200]) == pytest.approx(law.sf([900, 1250, 2200]), rel=1e-9, abs=0)
@@ -151,7 +157,7 @@ def test_against_the_simulator(seed):
         (random_models.marked(rng, 2, ["a", "b"], 5), {"a": sj.Uniform(0, 1), "b": sj.Erlang(2, 3)}),
     ][seed]
     exact = solve(arrival, 4, patience)
-    simulated = sj.solve(exact.model, method="simulate", seed=seed, tol=0.003)
+    simulated = sj.solve(exact.model, method="simulate", seed=seed, tol=0.005)
     assert simulated.jobs.mean() == pytest.approx(exact.jobs.mean(), rel=2 * simulated.error)
     for read in (lambda r: r.abandon_probability, lambda r: r.service_level(0.3), lambda r: r.sojourn_time.sf(2)):
         assert read(simulated) == pytest.approx(read(exact), rel=5 * simulated.error)

@@ -78,9 +78,13 @@ def test_the_jobs_follow_the_exponential_of_the_flat_generator(queue):
 
 @pytest.mark.parametrize("queue", list(queues()))
 def test_a_long_horizon_ends_in_the_steady_state(queue):
-    late, steady = solve(queue, [1e7]).at(1e7), sj.solve(queue)
+    late, steady = solve(queue, [1e5]).at(1e5), sj.solve(queue)
     for read in (lambda r: r.jobs.mean(), lambda r: r.queued.var(), lambda r: r.utilization, lambda r: r.throughput):
         assert read(late) == pytest.approx(read(steady), rel=1e-8)
+
+
+def test_any_horizon_is_within_reach():
+    assert solve(mm1(0.6), [1e100]).at(1e100).jobs.sf(50) == pytest.approx(0.6**51, rel=1e-9, abs=0)
 
 
 def test_the_mean_changes_by_arrivals_less_completions():

@@ -52,7 +52,9 @@ class Fluid(Steady):
         self.vectors, self._unit = self.vectors * (shrink / total), entering.max() / total
         self.free, self._deciding = self.vectors.sum(axis=1), sampled.densities
         bulk = self.mesh.x[sampled.others[0] > sampled.others[0].max() / 1000]
-        self.error = self.resolver.target + 4 * arith.eps * float(self.fastest * bulk.max() + len(self.free) + depth)
+        self.error = self.resolver.target / 20 + 4 * arith.eps * float(
+            self.fastest * bulk.max() + len(self.free) + depth
+        )
 
     def _solved(self, widths: Vector, tails: list[Matrix], heads: list[Matrix]) -> list[_Panel]:
         """Collocation on many panels at once. The jumps are eliminated first, since they act on all phases alike."""

@@ -8,9 +8,8 @@ import math
 
 import numpy as np
 
-from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
-from sojourn.numerics.distributions import Count
+from sojourn.numerics.distributions import Count, Unavailable
 from sojourn.numerics.law_integrals import poisson_reach
 from sojourn.numerics.levels import scaled_products
 from sojourn.numerics.shapes import DeferredCount
@@ -19,7 +18,7 @@ from sojourn_impatient.offered import Centre, Resolver, Sampled
 from sojourn_impatient.steady import Steady
 from sojourn_impatient.times import Waits
 
-_MAX_TERMS = 4e8
+_MAX_TERMS = 1e9
 
 
 def poisson_window(mean: Number, most: float, depth: float) -> tuple[int, int]:
@@ -49,7 +48,7 @@ class Integrals(Steady):
             admitted * (entering / total),
             refused * (entering / total),
         )
-        self.error = sampled.noise + self.resolver.target / 10 + arith.eps * math.sqrt(len(free))
+        self.error = sampled.noise + self.resolver.target / 100 + arith.eps * math.sqrt(len(free))
 
     def _density(self, mesh: Mesh, tails: list[Matrix], _: list[Matrix]) -> Sampled:
         centre, arith = self.centre, self.arith
@@ -99,9 +98,9 @@ class Integrals(Steady):
         density = self._admitted + self._refused
         roots = np.sqrt(arrived[:, [0, -1]].astype(float).clip(0, room))
         fine = mesh.split(np.where(density.max(axis=1) > 0, np.ceil(roots[:, 1] - roots[:, 0]).clip(1), 1).astype(int))
-        means, weights = (mesh.at(part, fine.x.reshape(-1)).reshape(fine.x.shape) for part in (arrived, density))
-        used = mesh.at(density, fine.x[:, fine.x.shape[1] // 2]) > 0
-        means, weights = means[used], (weights * mesh.rule.from_left[-1] * fine.widths[:, None])[used]
+        means, weights = (mesh.on(fine, part) for part in (arrived, density))
+        used = weights[:, weights.shape[1] // 2] > 0
+        means, weights = self._merged(means[used], (weights * mesh.rule.from_left[-1] * fine.widths[:, None])[used])
         windows = [
             (poisson_window(row[0], room, self.depth)[0], poisson_window(row[-1], room, self.depth)[1]) for row in means
         ]
@@ -109,7 +108,7 @@ class Integrals(Steady):
             return arith.zeros(1), 0
         first, last = windows[0][0], windows[-1][1]
         if sum(high - low for low, high in windows) * means.shape[1] > _MAX_TERMS:
-            raise AccuracyError(f"a queue of {last:,} jobs is too long for a table of its probabilities")
+            raise Unavailable(f"gives only its mean, since a queue of {last:,} jobs is too long for a table")
         steps, total = arith.log(arith.array(np.arange(first + 1, last + 1))), arith.zeros(last - first + 1)
         for (low, high), row, weight in zip(windows, means, weights, strict=True):
             logs = arith.zeros((len(row), high - low + 1))
@@ -118,6 +117,20 @@ class Integrals(Steady):
             terms = arith.exp(logs - logs.max(axis=1)[:, None])
             total[low - first : high - first + 1] += (weight / terms.sum(axis=1)) @ terms
         return total, first
+
+    def _merged(self, means: Matrix, weights: Matrix) -> tuple[Matrix, Matrix]:
+        """Where many panels have nearly the same mean, their weights move to the nodes of one."""
+        cells, starts = np.unique((8 * np.sqrt(means[:, 0].astype(float).clip(0))).astype(int), return_index=True)
+        if len(means) < 500 + 4 * len(cells):
+            return means, weights
+        rule, kept = self.mesh.rule, np.ones(len(means), dtype=bool)
+        for first, end in zip(starts, [*starts[1:], len(means)], strict=True):
+            part = slice(first, end - 1)  # the last panel may reach far beyond the cell
+            if end - first > 4 and (span := means[end - 2, -1] - (low := means[first, 0])) > 0:
+                shares = (means[part].reshape(-1) - low) / span
+                weights[first] = weights[part].reshape(-1) @ rule.interpolation(shares, self.arith)
+                means[first], kept[first + 1 : end - 1] = low + span * rule.nodes, False
+        return means[kept], weights[kept]
 
 
 def _log_below_and_at(count: int, means: Matrix, arith: Arith) -> tuple[Matrix, Matrix]:

@@ -7,15 +7,15 @@ after it wait if their patience exceeds their age. So the counts are carried fro
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Matrix, Vector
+from sojourn.numerics.distributions import Unavailable
 from sojourn.numerics.law_integrals import poisson_reach
 from sojourn.numerics.streams import Stream
 from sojourn_impatient.mesh import Mesh
 from sojourn_impatient.offered import Resolver, tail_any
 
 _ARRIVALS = 3  # at most, on average, in one panel
-_MAX_PANELS = 40_000
+_MAX_WORK = 2e8  # panels × jobs × phases
 _ENTRIES = 1_000_000
 
 
@@ -29,11 +29,11 @@ def queue_lengths(resolver: Resolver, arrivals: Stream, mesh: Mesh, jumps: Matri
     tails = [mesh.sample(law)[0][:, :1] for law in resolver.patience]
     rates = sum(tail * marks[0].sum(axis=1) for tail, marks in zip(tails, arrivals.marks, strict=True)).max(axis=1)
     counts = np.ceil((rates * mesh.widths).astype(float) / _ARRIVALS).clip(1)
-    if counts.sum() > _MAX_PANELS:
-        raise AccuracyError(f"a queue of about {_ARRIVALS * counts.sum():,.0f} jobs is too long for a table")
+    if counts.sum() * (longest := float(rates @ mesh.widths)) * order > _MAX_WORK:
+        raise Unavailable(f"gives only its mean, since a queue of about {longest:,.0f} jobs is too long for a table")
     fine = mesh.split(counts.astype(int))
-    starts = np.stack([mesh.at(jumps[:used, :, phase], fine.x.reshape(-1)) for phase in range(order)], axis=1)
-    starts, samples = starts.reshape(len(fine.widths), -1, order), [fine.sample(law) for law in resolver.patience]
+    starts = np.stack([mesh.on(fine, jumps[:used, :, phase]) for phase in range(order)], axis=2)
+    samples = [fine.sample(law) for law in resolver.patience]
     terms = poisson_reach(3 * _ARRIVALS, -np.log(resolver.target) + 12)
     chunk = max(1, _ENTRIES // starts[0].size ** 2)
     found, first, padding = arith.zeros((1, order)), 0, arith.zeros((terms - 1, order))

@@ -19,6 +19,13 @@ class Rule(NamedTuple):
     to_right: Matrix
     signs: Vector
 
+    def interpolation(self, shares: Vector, arith: Arith) -> Matrix:
+        """The weights of the nodes at each of these points, by the barycentric formula."""
+        gaps = shares[:, None] - self.nodes
+        gaps[abs(gaps) < 1e-290] = arith.number(1e-290)
+        weights = self.signs / gaps
+        return weights / weights.sum(axis=1)[:, None]
+
 
 @lru_cache(maxsize=16)
 def chebyshev_rule(degree: int, arith: Arith) -> Rule:
@@ -80,14 +87,20 @@ class Mesh:
         return abs(values @ self.rule.last_terms.T).max(axis=1)
 
     def at(self, values: Matrix, x: Vector) -> Vector:
-        """The barycentric interpolant; past the end, its last value."""
+        """The interpolant; past the end, its last value."""
         panel = np.minimum(np.searchsorted(self.edges, x, side="right") - 1, len(self.widths) - 1)
         share = (np.minimum(x, self.edges[-1]) - self.edges[panel]) / self.widths[panel]
-        gaps = share[:, None] - self.rule.nodes
-        gaps[abs(gaps) < 1e-290] = self.arith.number(1e-290)
-        weights = self.rule.signs / gaps
-        weights /= weights.sum(axis=1)[:, None]
+        weights = self.rule.interpolation(share, self.arith)
         return np.where(share == 0, values[panel, 0], (weights * values[panel]).sum(axis=1))
+
+    def on(self, finer: "Mesh", values: Matrix) -> Matrix:
+        """The values at the nodes of a mesh that splits some of these panels."""
+        panel = np.searchsorted(self.edges, finer.edges[:-1], side="right") - 1
+        found, cut = values[panel], np.flatnonzero(finer.widths != self.widths[panel])
+        shares = (finer.x[cut] - self.edges[panel[cut], None]) / self.widths[panel[cut], None]
+        weights = self.rule.interpolation(shares.reshape(-1), self.arith).reshape(*shares.shape, shares.shape[1])
+        found[cut] = (weights @ found[cut, :, None])[..., 0]
+        return found
 
     def split(self, counts: Vector) -> "Mesh":
         """Each panel in so many equal parts."""

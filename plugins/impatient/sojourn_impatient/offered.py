@@ -14,6 +14,7 @@ from sojourn_impatient.mesh import Mesh, chebyshev_rule, graded
 
 _MAX_NODES = 8_000_000
 _MAX_ROUNDS = 200
+_MANY_STEPS = 2000  # of patience; so many make short panels, for which a low degree does
 
 
 class Centre:
@@ -57,14 +58,15 @@ class Resolver:
         self.centre, self.depth, self.arith, self.stiff = centre, depth, centre.arith, stiff
         self.patience = centre.patience()
         self.target = centre.tol / 1000
-        digits = -math.log10(self.target)
-        degree = 2 * math.ceil((5 + digits) / 2 if stiff else 6 + digits / 2)
-        self.rule, self.floor = chebyshev_rule(degree, self.arith), self.arith.exp(self.arith.number(-depth))
         self.finest = (4 if stiff else 8) / fastest
         laws = [law for law in self.patience if law is not None]
         self.unit = min(1 / fastest, *(law.scale() for law in laws))
         kinks = [point for law in laws for point in (*law.atoms(), law.lower, law.upper) if 0 < point < math.inf]
         self.kinks = np.unique(self.arith.array(kinks))
+        digits = -math.log10(self.target)
+        half = digits / 2.5 if len(kinks) > _MANY_STEPS else (5 + digits) / 2 if stiff else 6 + digits / 2
+        self.rule = chebyshev_rule(2 * max(math.ceil(half), 4), self.arith)
+        self.floor = self.arith.exp(self.arith.number(-depth))
 
     def _edges(self, start: Number, end: Number) -> Vector:
         breaks = np.concatenate([[start], self.kinks[(start < self.kinks) & (self.kinks < end)], [end]])

@@ -83,9 +83,7 @@ class Waiting(_OfWaits):
             return super().variance()
         mesh = self.mesh.with_edges(self.arith.array([mean]))
         staying, leaving = mesh.sample(waits.patience)
-        before, beyond = (
-            self.mesh.at(part, mesh.x.reshape(-1)).reshape(mesh.x.shape) for part in (self._before, waits.beyond)
-        )
+        before, beyond = self.mesh.on(mesh, self._before), self.mesh.on(mesh, waits.beyond)
         shares = np.where((mesh.edges[1:] <= mean)[:, None], -leaving - staying * before, staying * beyond)
         return 2 * mesh.integral((mesh.x - mean) * shares)
 

@@ -114,7 +114,7 @@ class Evolution:
         if self._is_small:
             ladder = Ladder(one_step(self.chain, self.rate), conserve)
             bits = min(bits, 6)
-            block, _ = ladder.table(self.chain.initial, bits, 2**bits)
+            block = ladder.table(self.chain.initial, 0, bits)
             for _ in range(0, last + 1, 2**bits):
                 yield block
                 block = block @ ladder[bits]

@@ -101,6 +101,7 @@ class Stepper:
         self.row, self.time, self.step, self.tol = row / row.sum(), time, time / 16, tol
         self.resolvent, self.floor, self.error = Resolvent(chain), math.exp(15 - depth), 0.0
         self.rate = float(self.resolvent.band[self.resolvent.middle].max())
+        self.longest = 1e-3 / (DOUBLE.eps * self.rate)  # beyond it rounding swamps the shift of a solve
         self._solvers = lru_cache(maxsize=3)(
             lambda step: [self.resolvent.solver(pole, step) for pole, *_ in _factors()]
         )
@@ -134,7 +135,9 @@ class Stepper:
             rounding = np.finfo(np.longdouble).eps if self._is_stiff(step) else DOUBLE.eps
             is_moving = abs(fine - self.row).sum() > 1e-13
             self.error += 64 * DOUBLE.eps + excess * self.tol / 1e4 + float(rounding) * self.rate * step * is_moving
+            # A law that the longest step leaves as it is, state by state, is the steady state.
+            is_last |= step == self.longest and (abs(fine - self.row) <= 1e-12 * fine + 1e-3 * self.floor).all()
             self.row, self.time = fine, until if is_last else self.time + step
             if excess < 1e-4 and not is_last:
-                self.step = min(2 * step, 1e-3 / (DOUBLE.eps * self.rate))
+                self.step = min(2 * step, self.longest)
         raise AccuracyError(f"{_MAX_STEPS:,} steps reach only time {self.time:.3g}; ask for earlier times")

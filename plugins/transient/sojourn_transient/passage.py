@@ -20,6 +20,7 @@ from sojourn_transient.space import Space, Window, space_of
 from sojourn_transient.verdicts import MAX_SLOTTED_STATES, falls, is_mg1, repeats_from
 
 _LARGEST_GROUP = 300
+_LONGEST = 1e150  # beyond this mean, the variance overflows a double
 
 
 def analyze(model: Any, options: Options) -> Solution:
@@ -141,7 +142,7 @@ def _time(chain: SparseChain, space: Space, tol: float) -> Variable:
             mean = time.moment(1)
     except SingularError:
         mean = math.inf
-    if not mean < (1e300 if arith.native else math.inf):
+    if not mean < (_LONGEST if arith.native else math.inf):
         raise AccuracyError("from some states the target is never reached, or later than double precision can hold")
     if not space.is_slotted:
         return time

@@ -5,14 +5,12 @@ import math
 from sojourn.hooks import Options, Verdict, too_large
 from sojourn.model import Chain, Feature, Model, Queue, blocks, slot_blocks
 from sojourn.numerics.sparse_chain import MAX_STATES
-from sojourn.result.solution import METRICS
 from sojourn_transient.reach import Outline, outline
 
 MAX_PHASES = 3000
 MAX_SLOTTED_STATES = 3000
 
 _DEPTH = 70
-_MOMENTARY = ("jobs", "queued", "utilization", "throughput")
 _ONE_LAW = frozenset(
     {Feature.NON_EXPONENTIAL, Feature.GENERAL_SERVICE, Feature.RATIONAL_SERVICE, Feature.CLASSES, Feature.CLASS_SERVICE}
 )
@@ -45,16 +43,9 @@ def transient(model: Model, options: Options) -> Verdict:
     if refusal := too_large("transient", f"{count:,} times of {states:,} states", 24 * count * states, "ask for fewer"):
         return refusal
     events = sum(shape.rates(top)) * horizon + 50
-    cost = 1e-4 + states * min(1e-8 * events * shape.size(top) ** 0.5, 1e-10 * states**2 * math.log2(events), 1e-3)
-    given = _MOMENTARY if isinstance(model, Queue) else ("jobs",)
-    return Verdict.accept(
-        "transient",
-        "the chain on the levels within reach",
-        exact=True,
-        cost=cost,
-        lacks=set(METRICS) - set(given),
-        settings=["initial"],
-    )
+    stepping = 5e-9 * events * shape.size(top) ** 0.3
+    cost = 1e-4 + states * min(stepping, 1e-10 * states**2 * math.log2(events), 1e-4 * shape.size(top))
+    return Verdict.accept("transient", "the levels within reach", exact=True, cost=cost, settings=["initial"])
 
 
 def falls(options: Options) -> bool:
@@ -73,7 +64,7 @@ def is_mg1(model: Model, options: Options) -> bool:
 
 def passage(model: Model, options: Options) -> Verdict:
     if is_mg1(model, options):
-        return Verdict.accept("passage", "busy periods of M/G/1", exact=True, cost=1e-3, lacks=METRICS)
+        return Verdict.accept("passage", "busy periods of M/G/1", exact=True, cost=1e-3)
     if reason := _refusal(model):
         return Verdict.refuse("passage", reason)
     assert isinstance(model, Queue | Chain)
@@ -90,7 +81,7 @@ def passage(model: Model, options: Options) -> Verdict:
     if Feature.SLOTS in model.features and states > MAX_SLOTTED_STATES:
         return Verdict.refuse("passage", f"takes {MAX_SLOTTED_STATES:,} states in slotted time, not {states:,}")
     cost = 2e-4 + states * (5e-6 + 1e-9 * (shape.size(int(top)) * max(shape.max_up, shape.max_down)) ** 2)
-    return Verdict.accept("passage", "an absorbing chain", exact=True, cost=cost, lacks=METRICS)
+    return Verdict.accept("passage", "an absorbing chain", exact=True, cost=cost)
 
 
 def repeats_from(model: Queue | Chain) -> int | None:
