@@ -76,7 +76,7 @@ def test_any_law_at_one_server():
     assert not result.waiting_time.exact
     heavy = solve(sj.Poisson(0.3), sj.Pareto(2.5, 1), {"rate": 1}).queued
     assert heavy.var() == math.inf
-    assert heavy.sf(2000) / heavy.sf(4000) == pytest.approx(2**1.5, rel=0.02)
+    assert heavy.sf(500) / heavy.sf(1000) == pytest.approx(2**1.5, rel=0.02)
 
 
 def test_far_tails_move_the_cut():

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from numpy.polynomial import chebyshev
 
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
@@ -12,6 +13,8 @@ from sojourn.numerics.distributions import Count, Time
 _CELLS = 2**18
 _WIDEST = 10**7
 _UNDERFLOW = 745.0
+_NODES = 24
+_PANEL = 2
 
 _Values = Callable[[Vector], Vector]
 
@@ -84,6 +87,7 @@ class StagedTime(Time):
 
     def __init__(self, stages: Count, rate: Number) -> None:
         self.stages, self.rate, self.arith = stages, rate, stages.arith
+        self._panels: dict[tuple[_Values, int], Vector | None] = {}
 
     def moment(self, order: int) -> Number:
         return _product_moment(self.stages, order, 1) / self.rate**order
@@ -100,8 +104,29 @@ class StagedTime(Time):
         while 4 * reach < means.max() and self.stages.sf(np.array([reach]))[0] > 1e-320:
             reach *= 2
         means = np.minimum(means, 4 * reach * self.arith.one)  # beyond, every stage has ended
+        found, todo = self.arith.zeros(len(x)), np.ones(len(x), dtype=bool)
+        if self.arith.native and len(x) > _NODES:
+            panels, within = np.divmod(np.sqrt(means) / _PANEL, 1)
+            for panel, count in zip(*np.unique(panels, return_counts=True), strict=True):
+                if count > _NODES and (series := self._panel(values, int(panel))) is not None:
+                    inside = panels == panel
+                    found[inside], todo[inside] = np.exp(chebyshev.chebval(2 * within[inside] - 1, series)), False
+        if todo.any():
+            found[todo] = self._poisson_mean(values, means[todo])
+        return np.minimum(found, self.arith.one)
+
+    def _poisson_mean(self, values: _Values, means: Vector) -> Vector:
         centres = means.astype(float)
         return _average(centres, centres, lambda rows, k: means[rows, None] / (k + 1), values, self.arith)
+
+    def _panel(self, values: _Values, panel: int) -> Vector | None:
+        """For many points: the Chebyshev series of the logarithm over a stretch of √mean, if it has converged."""
+        if (values, panel) not in self._panels:
+            nodes = chebyshev.chebpts1(_NODES)
+            logs = np.log(np.maximum(self._poisson_mean(values, (_PANEL * (panel + (nodes + 1) / 2)) ** 2), 1e-300))
+            series = logs @ chebyshev.chebvander(nodes, _NODES - 1) * np.append(1, [2] * (_NODES - 1)) / _NODES
+            self._panels[values, panel] = series if logs.min() > -690 and abs(series[-3:]).max() < 1e-11 else None
+        return self._panels[values, panel]
 
     def _read(self, values: _Values, x: Vector) -> Vector:
         if x.all():
@@ -118,7 +143,10 @@ class StagedTime(Time):
         return self._read(self.stages.cdf, x)
 
     def pdf(self, x: Vector) -> Vector:
-        return self.rate * self._read(lambda ended: self.stages.pmf(ended + 1), x)
+        return self.rate * self._read(self._is_last, x)
+
+    def _is_last(self, ended: Vector) -> Vector:
+        return self.stages.pmf(ended + 1)
 
 
 class Thinned(Count):

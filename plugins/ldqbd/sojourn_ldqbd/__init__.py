@@ -13,6 +13,7 @@ from sojourn_ldqbd.plan import (
     plan_pair,
     plan_pooled,
     plan_queue,
+    pooled_error,
 )
 
 ABOUT = {
@@ -49,7 +50,6 @@ HANDLES = frozenset(
 )
 _IN_A_PAIR = (HANDLES | {Feature.CLOSED}) - {Feature.CLASSES}
 _RATIONAL_LEVELS = 5000
-_POOLED_ERROR = 0.15
 _SHARED_SOJOURN_SECONDS = 0.015  # the tagged job's chain, which is what a shared station is mostly solved for
 
 
@@ -85,12 +85,14 @@ def applicable(model: Model, options: Options) -> list[Verdict]:
         assert pooled is not None
         return [refusal or _verdict("ldqbd", model, _plan(model)), pooled]
     takes_states = has_shared_phases(model)
-    exact = _verdict("ldqbd", model, plan_queue(model), settings=("distribution",) if takes_states else ())
+    exact = _verdict(
+        "ldqbd", model, plan_queue(model, options.arith.digits), settings=("distribution",) if takes_states else ()
+    )
     if takes_states and "distribution" in options.settings:
         exact = Verdict.accept(
             "ldqbd", "reads a supplied distribution", exact=False, cost=1e-3, settings=["distribution"]
         )
-    return [exact, _verdict("ldqbd.pooled", model, plan_pooled(model), _POOLED_ERROR)]
+    return [exact, _verdict("ldqbd.pooled", model, plan_pooled(model), pooled_error(model))]
 
 
 @hookimpl
@@ -118,4 +120,4 @@ def arith_supported(arith: Arith, model: Model, options: Options) -> bool | str:
 def solve(model: Model, options: Options) -> Solution:
     from sojourn_ldqbd.routes import analyze
 
-    return analyze(model, options, _POOLED_ERROR)
+    return analyze(model, options)

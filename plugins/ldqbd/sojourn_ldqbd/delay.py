@@ -57,7 +57,9 @@ class Delay(Steady):
         for size in range(len(subsets), order + 1):
             appearing = 0
             for new in range(1, min(size, len(arrivals.batches)) + 1):
-                rates = sum(math.comb(count, new) * batch for count, batch in enumerate(arrivals.batches, 1))
+                rates = sum(
+                    (math.comb(count, new) * batch for count, batch in enumerate(arrivals.batches, 1)), arith.zero
+                )
                 older = rates.T @ subsets[size - new].reshape(arrivals.order, -1)
                 appearing += reduce(np.matmul, map(servers.starts, range(size - new, size)), older).reshape(-1)
             moves = kron_sum(arrivals.d0 + arrivals.d1, servers.moves(size), arith)

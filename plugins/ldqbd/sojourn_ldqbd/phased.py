@@ -75,7 +75,7 @@ class Phased(Levelled):
         top = next_cut(best.value.masses(), missing, growth) if best else first_cut(self.queue)
         while True:
             seconds, needed = elimination(self.queue, top, blocks.servers.phases)
-            if needed > MAX_BYTES or seconds > MAX_SECONDS / (1 if self.arith.native else 200):
+            if needed > MAX_BYTES or seconds > MAX_SECONDS / (1 if self.arith.native else 5000):
                 raise AccuracyError(
                     f"a probability of {missing:.0e} lies beyond {top:,} jobs, where a level has {blocks.size(top):,} "
                     "states; loosen tol, or ask by name for method='ldqbd.pooled'"

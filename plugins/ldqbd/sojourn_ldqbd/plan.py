@@ -91,7 +91,7 @@ def elimination(queue: Queue, top: int, phases: int, levels: int | None = None) 
     return seconds, 8 * jumps * squares + 16 * (jumps + 2) ** 2 * size**2 + 300.0 * (growing + alike) * (jumps + 2)
 
 
-def _phased(queue: Queue, phases: int, route: str) -> Plan:
+def _phased(queue: Queue, phases: int, route: str, digits: int = 16) -> Plan:
     top, jumps = top_level(queue), max_up(queue)
     has_tail = top is None and (
         queue.makes_wait or (phases == 1 and (queue.discipline == "ps" or _speed_count(queue) > 0))
@@ -100,7 +100,7 @@ def _phased(queue: Queue, phases: int, route: str) -> Plan:
         top = max(queue.servers, _speed_count(queue))
     elif top is None:
         load = min(float(queue.load()), 1 - 1e-9) if queue.discipline == "ps" or _speed_count(queue) else 1e-9
-        top = first_cut(queue) + int(-45 * jumps / math.log(load))
+        top = first_cut(queue) + int(-max(45, 4 * digits - 20) * jumps / math.log(load))
     seconds, needed = elimination(queue, top, phases)
     busy = min(top, queue.servers) if queue.makes_wait else top
     states = queue.arrival_order * multiset_count(busy, phases)
@@ -137,18 +137,19 @@ def _renewal(queue: Queue) -> Plan | str:
     return Plan("embedded", 2e-3 + 3e-8 * top**3)
 
 
-def _constant(queue: Queue) -> Plan | str:
+def _constant(queue: Queue, digits: int) -> Plan | str:
     if not queue.makes_wait or queue.speeds is not None or top_level(queue):
         return "takes a constant service time only in order of arrival, without speeds or a capacity"
     fastest = sum(-float(source.stream().d0.diagonal().min()) for source in queue.sources)
     steps = fastest * float(queue.services[0].mean)
-    most = max(steps * max_up(queue), queue.servers) + (10 * math.sqrt(steps) + 25) * max_up(queue)
+    depth = digits if digits == 16 else digits + 40  # other arithmetics carry guard digits
+    most = max(steps * max_up(queue), queue.servers) + (math.sqrt(6 * depth * steps) + 1.5 * depth) * max_up(queue)
     order = queue.arrival_order * most
-    seconds = 2e-3 + 3e-5 * most + 1.5e-9 * order**3
+    seconds = 2e-3 + 2e-6 * depth * most + 1.5e-9 * order**3
     return Plan("constant", seconds, 100 * order**2, f"{most:,.0f} arrivals in one service time")
 
 
-def plan_queue(queue: Queue) -> Plan | str:
+def plan_queue(queue: Queue, digits: int = 16) -> Plan | str:
     """The exact route, or the reason why there is none."""
     features = queue.features
     if queue.discipline == "delay" and queue.speeds is None and queue.capacity is None:
@@ -163,10 +164,10 @@ def plan_queue(queue: Queue) -> Plan | str:
             return "is exact for service by class only with Poisson arrivals and phase-type laws, without speeds"
         return _phased(queue, sum(service.order for service in queue.services), "mixture")
     if isinstance(queue.services[0], Deterministic):
-        return _constant(queue)
+        return _constant(queue, digits)
     if not features.isdisjoint(_ODD_SERVICE):
         return "needs a phase-type or constant service time, unless Poisson arrivals never wait"
-    return _phased(queue, queue.services[0].order, "phased")
+    return _phased(queue, queue.services[0].order, "phased", digits)
 
 
 def plan_pooled(queue: Queue) -> Plan | str:
@@ -187,6 +188,11 @@ def plan_pooled(queue: Queue) -> Plan | str:
         if phases <= min(whole, 64) and (plan := _phased(queue, int(phases), "pooled")).seconds <= _POOLED_SECONDS:
             return plan
     return _phased(queue, 2, "pooled")
+
+
+def pooled_error(queue: Queue) -> float:
+    """The error to expect in a class's mean jobs. Sharing errs more, since its pooled law keeps only the mean."""
+    return 0.15 if queue.makes_wait else 0.3
 
 
 def find_pair(model: Network) -> Pair | str:

@@ -5,11 +5,11 @@ from attrs import evolve
 from sojourn.hooks import Options
 from sojourn.model import Model, Network, Queue
 from sojourn.result import Solution
-from sojourn_ldqbd.plan import Pair, Plan, find_pair, plan_pair, plan_pooled, plan_queue
+from sojourn_ldqbd.plan import Pair, Plan, find_pair, plan_pair, plan_pooled, plan_queue, pooled_error
 from sojourn_ldqbd.steady import Steady
 
 
-def analyze(model: Model, options: Options, pooled_error: float) -> Solution:
+def analyze(model: Model, options: Options) -> Solution:
     if isinstance(model, Network):
         from sojourn_ldqbd import pair
 
@@ -26,7 +26,9 @@ def analyze(model: Model, options: Options, pooled_error: float) -> Solution:
     assert isinstance(plan, Plan)
     solution = _solved(model, options, plan).solution()
     if plan.route == "pooled":
-        return evolve(solution, error=pooled_error, notes=("all jobs are served by one law, fitted to their mixture",))
+        return evolve(
+            solution, error=pooled_error(model), notes=("all jobs are served by one law, fitted to their mixture",)
+        )
     return solution
 
 

@@ -28,7 +28,7 @@ class OrbitChain(Solved):
         self._intermediates: Readings = {}
         self.within = Deepest(self._with_tail if self.blocks.repeats_from else self._cut_off)
         inside = np.arange(queue.room + 1)
-        self.waiting_inside = inside - [in_service(queue, jobs) for jobs in inside]
+        self.waiting_inside = inside - np.array([in_service(queue, jobs) for jobs in range(len(inside))])
         self.orbit, self.jobs = self._count(0 * inside), self._count(inside)
         self.queued = self._count(self.waiting_inside) if self.waiting_inside.any() else self.orbit
         self.error = moment_error(self.orbit.for_moments(2), 2) + self.error
@@ -51,7 +51,7 @@ class OrbitChain(Solved):
         top = next_cut(best.value.masses(), missing, _GROWTH) if best else 24 + expected_levels(self.queue) // 16
         while True:
             seconds, needed = orbit_cost(self.queue, top)
-            if needed > MAX_BYTES or seconds > MAX_SECONDS / (1 if self.arith.native else 30):
+            if needed > MAX_BYTES or seconds > MAX_SECONDS / (1 if self.arith.native else 300):
                 raise AccuracyError(f"a probability of {missing:.0e} lies beyond an orbit of {top:,} jobs; loosen tol")
             levels = self._orbit.levels(top)
             if (above := cut_mass(masses := levels.masses())) <= missing:

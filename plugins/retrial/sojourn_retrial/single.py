@@ -22,7 +22,8 @@ from sojourn.numerics.shapes import DeferredTime, time_like
 from sojourn.result.solution import Readings
 from sojourn_retrial.readings import Flows, Solved
 
-_MAX_TERMS = 2**17
+_MAX_TERMS = 2**20
+_MAX_HEAVY_TERMS = 2**12  # every term then needs its own integral
 _FITTED = "its shape is a phase-type law with the known moments, since the service law has no phases"
 
 
@@ -55,7 +56,8 @@ class SingleServer(Solved):
         """The coefficients of P₀ and P₁ about z = 1."""
         alpha = [self.joining**j * self.law.moment(j + 1, self.arith) / math.factorial(j + 1) for j in range(order + 1)]
         ratio: list[Number] = []
-        idle, busy, pull = [self.idle], [], self.joining / self.retry
+        busy: list[Number] = []
+        idle, pull = [self.idle], self.joining / self.retry
         for n in range(order + 1):
             earlier = sum(ratio[k] * alpha[n - k] for k in range(n))
             ratio.append((self.rate * alpha[n] + self.joining * earlier) / self.slack)
@@ -95,12 +97,19 @@ class SingleServer(Solved):
                 return tail_sums(np.append(mixed_poisson(rule, self.joining, terms, arith), beyond))[1:]
             terms = min(4 * terms, count)
 
+    @lazy
+    def is_heavy(self) -> bool:
+        from sojourn.numerics.quadrature import light_tail_rate
+
+        return not light_tail_rate(self.law.variable(self.arith))
+
     def table(self, count: int) -> Matrix:
         """At least `count` coefficients of P₀ and P₁ about z = 0."""
         if self.arith.rational:
             self.arith.exp(self.arith.one)  # refuses
-        if count > _MAX_TERMS:
-            raise AccuracyError(f"this value needs the first {count:,} probabilities, and the limit is {_MAX_TERMS:,}")
+        most = (_MAX_HEAVY_TERMS if self.is_heavy else _MAX_TERMS) // (1 if self.arith.native else 16)
+        if count > most:
+            raise AccuracyError(f"this value needs the first {count:,} probabilities, and the limit is {most:,}")
         if count > self._table.shape[1]:
             self._table = self._series(1 << (count - 1).bit_length())
         return self._table
@@ -191,9 +200,9 @@ class _OrbitCount(Count):
 
     def _covering(self, last: int) -> Vector:
         """The probabilities up to `last`, or up to where they have underflowed past the peak."""
-        masses = self._masses(0)
+        masses = self._masses(last + 1 if self.queue.is_heavy else 0)
         while len(masses) <= last and (masses[-1] > 1e-300 or masses.sum() < 0.5):
-            masses = self._masses(min(4 * len(masses), max(last + 1, 2 * len(masses))))
+            masses = self._masses(2 * len(masses))
         return np.append(masses, self.arith.zero)
 
     def pmf(self, n: Vector) -> Vector:
@@ -207,7 +216,8 @@ class _OrbitCount(Count):
     def sf(self, x: Vector) -> Vector:
         """A tail that subtraction would spoil is summed instead, from a table so long that the rest is negligible."""
         tails, tol = 1 - self.cdf(x), self.queue.options.tol
-        small = tails * (10 * tol) < self.queue.error + self.arith.eps * (64 + 4 * x)
+        rounding = self.queue.error + self.arith.eps * (16 + 4 * np.minimum(x, float(self.moment(1))))
+        small = tails * (100 * tol) < rounding
         last = int(x.max()) + 1
         while small.any():
             masses = self._covering(last)
