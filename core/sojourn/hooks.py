@@ -58,8 +58,6 @@ class Verdict(NamedTuple):
     settings: frozenset[str] = frozenset()
     on_request: bool = False
     """It runs only when asked for by name."""
-    brute_force: bool = False
-    """It ranks behind the other exact methods, however complete it is, and gives the values that they lack."""
 
     @classmethod
     def refuse(cls, method: str, reason: str) -> "Verdict":
@@ -79,10 +77,9 @@ class Verdict(NamedTuple):
         means_only: Iterable[str] = (),
         settings: Iterable[str] = (),
         on_request: bool = False,
-        brute_force: bool = False,
     ) -> "Verdict":
         sets = frozenset(lacks), frozenset(means_only), frozenset(settings)
-        return cls(method, True, reason, exact, error, cost, *sets, on_request, brute_force)
+        return cls(method, True, reason, exact, error, cost, *sets, on_request)
 
 
 def screen(

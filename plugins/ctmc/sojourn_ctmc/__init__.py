@@ -29,6 +29,7 @@ _HANDLES = frozenset(Feature) - {
 }
 _PROCESS = frozenset({Feature.CORRELATED_SERVICE, Feature.BATCH_SERVICE})
 _NO_OWN_SERVER = frozenset({Feature.SHARING, Feature.DELAY, Feature.PREEMPTION, Feature.BLOCKING})
+BRUTE_FORCE = True
 _MOST_CUTS = 4
 _SECONDS = 10
 _CUT_NETWORK_SECONDS = 1.5  # by default; a cut may have to move out, and an approximation is at hand
@@ -43,14 +44,13 @@ def applicable(model: Model, options: Options) -> Verdict:
     if reason := _obstacle(model, options):
         return Verdict.refuse("ctmc", reason)
     layout = layout_of(model)
-    seconds = _SECONDS if options.arith.native else sizing.MOST_SOFTWARE_SECONDS / 4
-    size, is_certain, is_cut = _sized(model, layout, options, seconds)
-    if size.is_over(seconds):
+    size, is_certain, is_cut = _sized(model, layout, options)
+    if size.is_over(_SECONDS, options.arith):
         return Verdict.refuse(
             "ctmc", f"its chain would have {size}, which is too large; use smaller rooms, populations or orders"
         )
     if options.times:
-        return _transient_verdict(layout, size, options, seconds)
+        return _transient_verdict(layout, size, options)
     is_doubtful = isinstance(model, Network) and (
         (is_cut and (size.seconds > _CUT_NETWORK_SECONDS or not is_certain))
         or (loses_under_way(model) and size.tagged > sizing.most_tagged(options.arith.native))
@@ -59,12 +59,12 @@ def applicable(model: Model, options: Options) -> Verdict:
     return Verdict.accept("ctmc", reason, exact=True, cost=size.seconds, on_request=is_doubtful)
 
 
-def _transient_verdict(layout: Layout, size: sizing.Size, options: Options, seconds: float) -> Verdict:
+def _transient_verdict(layout: Layout, size: sizing.Size, options: Options) -> Verdict:
     times = options.times or ()
     events = sizing.fastest_rate(layout, size) * float(max(times))
     steps = len(times) * sizing.uniformized_steps(min(events, 1e30) / len(times))
     cost = size.seconds + steps * (1e-5 + 1e-8 * size.states)
-    if cost > seconds:
+    if cost * (1 if options.arith.native else 100) > _SECONDS:
         return Verdict.refuse("ctmc", f"would take {steps:.2g} steps on {size}; ask for fewer or earlier times")
     return too_large("ctmc", f"{len(times):,} times on {size}", 8 * len(times) * size.states, "ask for fewer") or (
         Verdict.accept("ctmc", f"a chain of {size}", exact=True, cost=cost)
@@ -89,7 +89,7 @@ def _obstacle(model: Queue | Network, options: Options) -> str:
     return ""
 
 
-def _sized(model: Queue | Network, layout: Layout, options: Options, seconds: float) -> tuple[sizing.Size, bool, bool]:
+def _sized(model: Queue | Network, layout: Layout, options: Options) -> tuple[sizing.Size, bool, bool]:
     """The size, whether the loads show that every cut count is stable, and whether there are any.
 
     The decay rates of the counts are first guessed, and worked out only if that size is hopeful.
@@ -101,7 +101,7 @@ def _sized(model: Queue | Network, layout: Layout, options: Options, seconds: fl
             tails = cuts.tails(model, layout, closely=closely)
             limits = {group: tail.limit(cuts.missing_for(options)) for group, tail in tails.items()}
         size = sizing.size_of(model, layout, limits)
-        if not limits or size.is_over(20 * seconds):
+        if not limits or size.is_over(20 * _SECONDS, options.arith):
             break
     return size, all(tail.is_certain for tail in tails.values()), bool(limits)
 

@@ -19,8 +19,8 @@ from sojourn_ctmc.census import Place
 from sojourn_ctmc.chains import Solved, cutter
 from sojourn_ctmc.explore import TooLarge
 from sojourn_ctmc.layout import QUEUE, layout_of, loses_under_way
+from sojourn_ctmc.parts import Parts
 from sojourn_ctmc.station import QUIT
-from sojourn_ctmc.system import Parts
 
 T = TypeVar("T", bound=Truncated)
 
@@ -91,10 +91,14 @@ class Analysis:
             "loss_probability": lambda solved: _share(solved, place, 2),
             "wait_probability": lambda solved: solved.stays(place).wait_probability(),
         }
+        if not self._can_wait(place):
+            numbers["wait_probability"] = lambda _: self.arith.zero
+        if is_starved := not any(_flows(self.first, place)):
+            numbers = {"utilization": numbers["utilization"]}
         readings: Readings = {name: partial(self._number, of) for name, of in numbers.items()}
         readings["throughput"] = partial(self._throughput, place)
         readings |= {metric: partial(self._count, place, metric) for metric in COUNTS}
-        return readings | {metric: partial(self._time, place, metric) for metric in TIMES}
+        return readings | {metric: partial(self._time, place, metric) for metric in TIMES if not is_starved}
 
     def _number(self, of: Callable[[Solved], Number], reach: float = 1) -> Number:
         return deepened(self.first, self._within, of, self.tol / reach)

@@ -6,11 +6,13 @@ from typing import TypeAlias
 
 import numpy as np
 
+from sojourn.model import Network
 from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.distributions import Table
 from sojourn_ctmc.explore import Graph
+from sojourn_ctmc.layout import QUEUE
+from sojourn_ctmc.parts import Parts
 from sojourn_ctmc.station import DONE, QUIT
-from sojourn_ctmc.system import Parts
 
 Place: TypeAlias = tuple[str | None, str | None]
 """A station and a current class, or no station and an origin. None is all."""
@@ -111,8 +113,9 @@ class Census:
 
     def utilization(self, place: Place) -> Vector:
         """Of the servers outside delay stations; if there are none, the number busy."""
-        sites = self.parts.layout.sites if place[0] else getattr(self.parts.model, "queues", self.parts.layout.sites)
-        facilities = {name: getattr(site, "facility", site) for name, site in sites.items() if place[0] in (None, name)}
+        model = self.parts.model
+        everywhere = model.queues if isinstance(model, Network) else {QUEUE: model}
+        facilities = {name: facility for name, facility in everywhere.items() if place[0] in (None, name)}
         servers = {name: facility.servers for name, facility in facilities.items() if facility.discipline != "delay"}
         total = self.arith.zeros(len(self.graph.states))
         for name, kinds in self.kinds(place).items():

@@ -14,10 +14,11 @@ from sojourn_ctmc.census import Census
 from sojourn_ctmc.cuts import Tail
 from sojourn_ctmc.explore import Graph, TooLarge, explore
 from sojourn_ctmc.layout import QUEUE, Group
+from sojourn_ctmc.parts import Parts
 from sojourn_ctmc.station import DONE
 from sojourn_ctmc.stationary import closed_classes, stationary
 from sojourn_ctmc.stays import Stays
-from sojourn_ctmc.system import Parts, System
+from sojourn_ctmc.system import System
 
 _CROWDED = 1e-3  # a cut that goes on dropping this part of the jobs as it moves out is no cut of a steady state
 
@@ -25,9 +26,9 @@ _CROWDED = 1e-3  # a cut that goes on dropping this part of the jobs as it moves
 def built(parts: Parts, limits: Mapping[Group, int], initial_jobs: int = 0) -> tuple[Graph, Vector]:
     """The chain and the probabilities with which it starts."""
     arith, size = parts.arith, sizing.size_of(parts.model, parts.layout, limits)
-    if limits and size.is_over(sizing.MOST_SECONDS if arith.native else sizing.MOST_SOFTWARE_SECONDS):
+    if limits and size.is_over(sizing.MOST_SECONDS, arith):
         raise TooLarge(f"this accuracy needs a chain of {size}; loosen tol, or use method='simulate'")
-    system, starts = System(parts, limits), {}
+    system, starts = System(parts, limits), dict[int, Number]()
     for state, chance in system.opening(initial_jobs):
         state &= (1 << parts.top) - 1
         starts[state] = starts.get(state, 0) + chance

@@ -8,7 +8,7 @@ import numpy as np
 
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Arith, Vector
-from sojourn_ctmc.system import FIELD, Moves
+from sojourn_ctmc.parts import FIELD, Moves
 
 Movers = Sequence[tuple[int, Callable[[int], Moves]]]
 

@@ -5,12 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from sojourn.model import Feature, Law, Network, Queue, RoundRobin, Source
+from sojourn.numerics.arith import Arith
 from sojourn_ctmc.layout import Group, Kind, Layout, Site, has_orbit, room_of
 
 MOST_SECONDS = 40
 """What a solve may take in the end, when a cut had to be moved or a deeper tail is read."""
-MOST_SOFTWARE_SECONDS = 0.6
-"""As it would take in double precision."""
 MOST_STATES = 1_200_000
 LONGEST_LINE = 20_000
 
@@ -34,8 +33,15 @@ class Size(NamedTuple):
         solving = min(direct_seconds(self.states, self.states / (self.longest + 1)), iterative_seconds(self.states))
         return 2e-3 + 1.2e-5 * self.states + (2e-5 + 1e-8 * self.longest) * self.local + solving
 
-    def is_over(self, seconds: float) -> bool:
-        return self.longest > LONGEST_LINE or self.seconds > seconds
+    def is_over(self, seconds: float, arith: Arith) -> bool:
+        if self.longest > LONGEST_LINE or self.seconds > seconds:
+            return True
+        # Other arithmetics eliminate in plain Python, and fractions grow as they go.
+        work = self.states * (500 + (self.states / (self.longest + 1)) ** 2)
+        return (
+            not arith.native
+            and 1.2e-7 * work * (1 + arith.digits / 50 if arith.eps else 1 + self.states / 40) > seconds
+        )
 
     def __str__(self) -> str:
         if self.states > 1e300:
@@ -45,7 +51,7 @@ class Size(NamedTuple):
 
 def most_tagged(is_native: bool) -> int:
     """The states that the chain of a tagged job may have."""
-    return 300_000 if is_native else 5000
+    return 300_000 if is_native else 3000
 
 
 def uniformized_steps(events: float) -> int:
@@ -87,7 +93,7 @@ class _Lot(NamedTuple):
 
 
 def _lots(layout: Layout, name: str, limits: Mapping[Group, float]) -> list[_Lot]:
-    facility, lots = layout.sites[name].facility, {}
+    facility, lots = layout.sites[name].facility, dict[object, _Lot]()
     for kind in layout.sites[name].kinds:
         key, bound = _bound(layout, name, kind, limits)
         patience = facility.patience_of(kind[1])
@@ -174,7 +180,7 @@ def _closed_placings(layout: Layout, queued: _Queued, *, with_phases: bool) -> f
     """
     total, queued = 0.0, list(queued)
     for origin, population in layout.populations.items():
-        places, letters, lines = 0, 1, set()
+        places, letters, lines = 0, 1, set[str]()
         for name, (facility, kinds) in layout.sites.items():
             has_phase = with_phases or not facility.makes_wait
             own = [facility.service_of(c).order if has_phase else 1 for other, c in kinds if other == origin]

@@ -15,8 +15,8 @@ from sojourn_ctmc import sizing
 from sojourn_ctmc.census import Census, Place
 from sojourn_ctmc.explore import Graph, TooLarge, changes, explore
 from sojourn_ctmc.layout import Group
+from sojourn_ctmc.parts import FIELD
 from sojourn_ctmc.stationary import Solver, among, inflow, solver_for
-from sojourn_ctmc.system import FIELD
 from sojourn_ctmc.tagging import FATES, Follower, Tagger
 
 _FITTED = "the total wait is fitted to its first three moments"
@@ -45,7 +45,7 @@ class Stays:
     def _starts(self) -> dict[int, Number]:
         """The rates at which jobs begin their stay in each state."""
         tagger, top = Tagger(self.parts, self._limits, self._place), self.parts.top
-        changes_of, lost, found = changes(tagger.movers(), top), tagger.notes["lost"], {}
+        changes_of, lost, found = changes(tagger.movers(), top), tagger.notes["lost"], dict[int, Number]()
         for state, probability in zip(self._census.graph.states, self._probabilities.tolist(), strict=True):
             for change, rate in changes_of(state) if probability else ():
                 if (target := state + change) & tagger.tagged and not target & lost:
@@ -55,7 +55,7 @@ class Stays:
 
     @lazy
     def _initial(self) -> Vector:
-        rates = np.array(list(self._starts.values()), dtype=self.arith.dtype)
+        rates: Vector = np.array(list(self._starts.values()), dtype=self.arith.dtype)
         return rates / rates.sum()
 
     def _is_waiting(self, states: list[int]) -> Vector:

@@ -1,28 +1,13 @@
-"""The moves of a whole model.
+"""The moves of a whole model: how jobs arrive, pass from station to station, are blocked and are lost."""
 
-A state is one integer, with a field for each arrival phase, station, round-robin counter and line of blocked jobs.
-Above them a move counts what it did that is worth noting, such as a loss.
-"""
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from itertools import pairwise
-from typing import TypeAlias
-
-from sojourn.model import Feature, Network, Queue, RoundRobin
-from sojourn.numerics.arith import Arith, Number
+from sojourn.numerics.arith import Number
 from sojourn.numerics.linalg import off_diagonal
-from sojourn_ctmc.layout import QUEUE, Group, Layout
+from sojourn_ctmc.layout import Group
+from sojourn_ctmc.parts import FIELD, Blocked, Halt, Moves, Parts
 from sojourn_ctmc.station import DONE, QUIT, RETRY, Station, nonzero
-
-WIDTH = 23
-FIELD = 2**WIDTH - 1
-
-Moves: TypeAlias = list[tuple[int, Number]]
-"""Target states with their rates or probabilities."""
-Halt: TypeAlias = tuple[str, int]
-"""A node and the kind of a job there."""
-Blocked: TypeAlias = tuple[tuple[Halt | None, int], ...]
-"""In order of blocking: where each job is held, and its kind once it is let in."""
 
 
 def then(moves: Moves, step: Callable[..., Moves], *arguments: object) -> Moves:
@@ -34,72 +19,6 @@ def then(moves: Moves, step: Callable[..., Moves], *arguments: object) -> Moves:
     for state, rate in found:
         merged[state] = merged.get(state, 0) + rate
     return list(merged.items())
-
-
-class Parts:
-    """What all chains of one model share: the stations, the routes and the fields of a state."""
-
-    def __init__(self, model: Queue | Network, layout: Layout, arith: Arith) -> None:
-        self.model, self.layout, self.arith = model, layout, arith
-        reach = model.routing.reach if isinstance(model, Network) else {c: [(QUEUE, c)] for c in model.class_names}
-        self.kinds = list(dict.fromkeys((origin, stop[1]) for origin, stops in reach.items() for stop in stops))
-        self.twin, number = len(self.kinds), {kind: index for index, kind in enumerate(self.kinds)}
-        self.stations = {name: Station(site, self.kinds, arith) for name, site in layout.sites.items()}
-        self.entries = {origin: (next(iter(stops))[0], number[origin, origin]) for origin, stops in reach.items()}
-        self.blocks = Feature.BLOCKING in model.features
-        self.links: dict[Halt, list[tuple[Halt | None, Number]]] = {}
-        """None is the way out."""
-        for origin, stops in reach.items():
-            for stop in stops:
-                onward, leaving = (
-                    ([], 1) if isinstance(model, Queue) else (model.routing.links[stop], model.routing.leaving[stop])
-                )
-                for tag in (0, self.twin):
-                    links = [((node, number[origin, c] + tag), arith.number(p)) for (node, c), p in onward]
-                    self.links[stop[0], number[origin, stop[1]] + tag] = [
-                        *links,
-                        *[(None, arith.number(leaving))] * bool(leaving),
-                    ]
-        self.streams = [(source.stream(arith), origins) for source, origins in layout.feeds]
-        routers = [name for name, node in getattr(model, "stations", {}).items() if isinstance(node, RoundRobin)]
-        fields: list[Hashable] = [*range(len(self.streams)), *self.stations]
-        fields += dict.fromkeys(stop for stops in reach.values() for stop in stops if stop[0] in routers)
-        fields += [("blocked", name, None) for name in self.stations if self.blocks]
-        self.shift = {field: WIDTH * index for index, field in enumerate(fields)}
-        self.top = WIDTH * len(fields)
-        self.lines: list[Blocked] = [()]
-        self._line_numbers: dict[Blocked, int] = {(): 0}
-        self.notes: dict[Hashable, int] = {}
-        balks = {arith.number(s.facility.retrial.balk) for s in self.stations.values() if s.facility.retrial}
-        self.lucks = [(low, high - low) for low, high in pairwise(sorted({arith.zero, arith.one, *balks}))]
-        """Jobs that move together balk together, so they share a uniform draw; these are its ranges that matter."""
-
-    def note(self, *what: Hashable) -> int:
-        """What a move adds to its target to count one such event."""
-        return 1 << (self.top + self.notes.setdefault(what, WIDTH * len(self.notes)))
-
-    def line_number(self, line: Blocked) -> int:
-        if line not in self._line_numbers:
-            self._line_numbers[line] = len(self.lines)
-            self.lines.append(line)
-        return self._line_numbers[line]
-
-    def origin(self, kind: int) -> str:
-        return self.kinds[kind % self.twin][0]
-
-    def job_class(self, kind: int) -> str:
-        return self.kinds[kind % self.twin][1]
-
-    def touched(self, halts: Iterable[Halt | None]) -> int:
-        """The mask of the fields that a job may meet on its way into these."""
-        mask, pending = 0, [halt for halt in set(halts) if halt]
-        for node, kind in pending:
-            is_station = node in self.stations
-            mask |= FIELD << self.shift[node if is_station else (node, self.job_class(kind))]
-            pending += (
-                [] if is_station else [halt for halt, _ in self.links[node, kind] if halt and halt not in pending]
-            )
-        return mask
 
 
 class System:
@@ -137,7 +56,7 @@ class System:
             onward = parts.touched(halt for kind in station.classes for halt, _ in parts.links[name, kind])
             by_phase = station.facility.retrial and isinstance(station.facility.retrial.threshold, tuple)
             mask = everything if parts.blocks or by_phase else FIELD << parts.shift[name] | onward
-            found.append((mask, lambda state, name=name: self.station_moves(state, name)))
+            found.append((mask, partial(self._station_moves, name)))
         return found
 
     def opening(self, initial_jobs: int = 0) -> Moves:
@@ -145,7 +64,9 @@ class System:
         parts = self.parts
         moves: Moves = [(0, self._one)]
         self._filling = [name for name, site in parts.layout.sites.items() if site.facility.discipline == "priority"]
-        fields = {index: nonzero(stream.phase) for index, (stream, _) in enumerate(parts.streams)}
+        fields: dict[Hashable, Moves] = {
+            index: nonzero(stream.phase) for index, (stream, _) in enumerate(parts.streams)
+        }
         fields |= {name: station.opening(is_busy=initial_jobs > 0) for name, station in parts.stations.items()}
         for field, values in fields.items():
             moves = [(state + (v << parts.shift[field]), p * chance) for state, p in moves for v, chance in values]
@@ -205,7 +126,7 @@ class System:
 
         return moves
 
-    def station_moves(self, state: int, name: str) -> Moves:
+    def _station_moves(self, name: str, state: int) -> Moves:
         station, shift = self.parts.stations[name], self.parts.shift[name]
         number, found = state >> shift & FIELD, []
         for target, rate, outcome, kinds in station.events(number):
@@ -225,7 +146,7 @@ class System:
         return found
 
     def _threshold(self, state: int, station: Station) -> float:
-        threshold = station.facility.retrial and station.facility.retrial.threshold
+        threshold = station.facility.retrial.threshold if station.facility.retrial else None
         if not isinstance(threshold, tuple):
             return station.room if threshold is None else threshold
         phase = 0

@@ -1,13 +1,14 @@
 """The moves of a model while one job is followed through a station, or from end to end."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 
 from sojourn.model import Queue
 from sojourn_ctmc.census import Place
 from sojourn_ctmc.layout import Group
+from sojourn_ctmc.parts import FIELD, Halt, Moves, Parts
 from sojourn_ctmc.station import Local
-from sojourn_ctmc.system import FIELD, Halt, Moves, Parts, System
+from sojourn_ctmc.system import System
 
 FATES = ("served", "abandons", "lost")
 
@@ -53,7 +54,10 @@ class Follower(System):
         movers = super().movers()
         if self.is_isolated:
             movers = [movers[len(self.parts.streams) + list(self.parts.stations).index(str(self.station))]]
-        return [(mask, lambda state, of=of: [(self.prune(s), rate) for s, rate in of(state)]) for mask, of in movers]
+        return [(mask, partial(self._pruned_moves, moves)) for mask, moves in movers]
+
+    def _pruned_moves(self, moves: Callable[[int], Moves], state: int) -> Moves:
+        return [(self.prune(target), rate) for target, rate in moves(state)]
 
     def send(self, state: int, halt: Halt, luck: object, held: Halt | None) -> Moves:
         if self.is_isolated:

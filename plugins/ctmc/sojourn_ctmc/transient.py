@@ -19,7 +19,7 @@ from sojourn_ctmc.analysis import deepened, nobody
 from sojourn_ctmc.census import Census, Place
 from sojourn_ctmc.chains import built
 from sojourn_ctmc.layout import QUEUE, Group, layout_of
-from sojourn_ctmc.system import Parts
+from sojourn_ctmc.parts import Parts
 
 
 def _laws(chain: SparseChain, times: Vector) -> Iterator[tuple[Vector, Vector]]:

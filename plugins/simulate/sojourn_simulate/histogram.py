@@ -37,11 +37,11 @@ class BinnedTime(Time):
         return ends[:-1][used], ends[1:][used], counts[used]
 
     @property
-    def lower(self) -> float:  # type: ignore[override]
+    def lower(self) -> float:
         return self._pieces[0][0]
 
     @property
-    def upper(self) -> float:  # type: ignore[override]
+    def upper(self) -> float:
         return self._pieces[1][-1]
 
     def _about(self, centre: float, order: int) -> float:
@@ -96,11 +96,11 @@ class BinnedSlots(Count):
         self._time = time
 
     @property
-    def lower(self) -> int:  # type: ignore[override]
+    def lower(self) -> int:
         return int(self._time.lower)
 
     @property
-    def upper(self) -> int:  # type: ignore[override]
+    def upper(self) -> int:
         return int(self._time.upper)
 
     def moment(self, order: int) -> float:

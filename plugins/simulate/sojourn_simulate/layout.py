@@ -122,7 +122,7 @@ class Layout:
             return {}
         self._services[name] = NONE
         copies = [self._supply(supply) for _ in range(facility.servers)]
-        return {"copies": copies[0], "runs_idle": runs_idle}
+        return {"copies": copies[0], "runs_idle": sources.forgetting(service) if runs_idle else 0}
 
     def _stop(self, stop: Stop) -> Row:
         name, job_class = stop

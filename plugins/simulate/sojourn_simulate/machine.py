@@ -140,7 +140,8 @@ class Machine:
         for index in np.flatnonzero(self._has_sampler & (sources["cursor"] == sources["end"])).tolist():
             longest = max(64, min(2**15, _TAPE_ENTRIES // len(sources)))
             length = min(max(4 * int(sources["end"][index]), 1024), longest)
-            tape = np.ascontiguousarray(self.layout.supplies[index].sampler(self._rng, length), float)
+            sampler: Any = self.layout.supplies[index].sampler
+            tape = np.ascontiguousarray(sampler(self._rng, length), float)
             self._fill(sources[index], ("sources", index), {"tape": tape, "cursor": 0, "end": length})
         highest = np.maximum(tallies["jobs"], tallies["queued"])
         for index in np.flatnonzero(highest > tallies["limit"]).tolist():

@@ -16,7 +16,8 @@ def progress(state: Callable[[], tuple[float, float]]) -> Iterator[Callable[[], 
     if not (sys.stderr and sys.stderr.isatty()) or threading.current_thread() is not threading.main_thread():
         yield lambda: None
         return
-    due, bars = time.monotonic() + _PATIENCE, []
+    due = time.monotonic() + _PATIENCE
+    bars: list[Any] = []
 
     def tick() -> None:
         nonlocal due

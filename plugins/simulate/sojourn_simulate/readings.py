@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sojourn.errors import AccuracyError
+from sojourn.model.station import Facility
 from sojourn.numerics.arith import DOUBLE, Matrix, Vector
 from sojourn.numerics.distributions import Table, Variable
 from sojourn.result.solution import COUNTS, METRICS, TIMES, Readings
@@ -47,7 +48,8 @@ def parts_of(layout: Layout, tally: int) -> list[int]:
 
 def servers_at(layout: Layout, station: str | None) -> dict[str, int]:
     """The stations that a place's utilization is about, with their servers. A delay counts only where all are."""
-    facilities = layout.facilities if station is None else {station: layout.facilities[station]}
+    nodes = layout.plan.nodes if station is None else {station: layout.plan.nodes[station]}
+    facilities = {name: node for name, node in nodes.items() if isinstance(node, Facility)}
     queues = {name: facility.servers for name, facility in facilities.items() if facility.discipline != "delay"}
     return queues or dict.fromkeys(facilities, 0)
 
@@ -74,7 +76,7 @@ class Batches:
         """Busy time is integrated by station, and split among classes by the server time that their jobs used."""
         layout = self._layout
         servers = servers_at(layout, station)
-        busy = self.column([layout.tally_of[name, None] for name in servers], "busy").sum(axis=1)
+        busy = self.column([layout.tally_of.get((name, None), NONE) for name in servers], "busy").sum(axis=1)
         if whole := layout.tallies[tally]["whole"]:
             own, everyone = self.column(tally, "credit"), self.column(whole, "credit").sum()
             if not sum(servers.values()):

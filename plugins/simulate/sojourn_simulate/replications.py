@@ -23,7 +23,7 @@ _LEAST = 2000
 class Replicator(Protocol):
     """`places` index the last axis of the samples, and `watched` are those whose mean jobs `tol` binds."""
 
-    places: Mapping[Place, int]
+    places: dict[Place, int]
     watched: list[int]
     most_at_once: int
     jobs: int

@@ -55,7 +55,7 @@ def supply(source: Source, *, stationary: bool = False, stepwise: bool = False) 
     walk = _law_walk(source, stationary) if is_law else _process_walk(source, stationary, stepwise)  # type: ignore[arg-type]
     has_ladder = not (stepwise or source.is_discrete or source.max_batch > 1 or isinstance(source, model.MMAP))
     if has_ladder and walk.pace > 20 + 4 * source.order**2:
-        return walk._replace(fields=_ladder(source, stationary).fields)
+        return walk._replace(fields=_ladder(source, stationary).fields, pace=source.order**2)
     if walk.pace > MAX_HIDDEN_MOVES:
         raise AccuracyError(
             f"a {source.kind} changes phase {walk.pace:.2g} times for each job, and a simulation follows at most "
@@ -140,6 +140,20 @@ def _memory(generator: Matrix) -> float:
     """The time in which a process forgets its phase."""
     sizes = np.sort(abs(np.linalg.eigvals(generator)))
     return 1 / max(sizes[1], sizes[-1] * DOUBLE.eps) if len(sizes) > 1 else 0.0
+
+
+def forgetting(process: Source) -> float:
+    """A time after which a process is stationary to rounding, so that no longer idle spell need be simulated."""
+    stream = process.stream()
+    values = np.linalg.eigvals(stream.d0 + stream.d1)
+    gaps = np.sort(1 - abs(values) if process.is_discrete else -values.real)
+    if len(gaps) == 1:
+        return 0
+    return (
+        math.inf
+        if gaps[1] <= 1e-14 * abs(values).max()
+        else float(np.ceil(40 / gaps[1]) if process.is_discrete else 40 / gaps[1])
+    )
 
 
 def _walk(

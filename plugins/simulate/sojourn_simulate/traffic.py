@@ -189,6 +189,9 @@ def simulate(model: Model, options: Options, settings: Settings) -> Solution:
         else:
             if options.passage is None:
                 _check_finite_means(model, layout)
+            if "max_jobs" not in options.settings:  # the default cap stands for some minutes
+                pace = max(supply.pace for supply in layout.supplies)
+                settings = settings._replace(max_jobs=int(settings.max_jobs / max(pace / 20, 1)))
             run = steady.run_to_tolerance(traffic, settings, lambda total: setattr(traffic, "expected", total))
     batches = Batches(layout, run.batches)
     measured, slot = Measured(machine, batches), float(getattr(model, "slot_length", None) or 1)
@@ -197,7 +200,7 @@ def simulate(model: Model, options: Options, settings: Settings) -> Solution:
         return Solution({"passage_time": measured.time(layout.passages, "sojourn_time")}, run.error, details)
     details["duration"] = float(batches.column(layout.whole, "time").sum()) * slot
     details["half_widths"] = lambda: {place: measured.half_widths(place, slot) for place in measured.places}
-    notes = ()
+    notes: tuple[str, ...] = ()
     if not trace.services and _heavy_tails(layout):
         notes = ("a service law has a heavy tail: intervals may be too narrow, and higher moments may be infinite",)
     return Solution(measured.metrics, run.error, details, notes)

@@ -48,14 +48,15 @@ WORLD = _record(
     "now epoch horizon slack passage_start",
 )
 JOB = _record(
-    "event child sibling previous before after stop origin parent pending unstarted doomed size server held spot roster",
+    """event child sibling previous before after stop origin parent
+    pending unstarted doomed size server held spot roster""",
     "key rank born arrived wait waited work since luck",
 )
 STATION = _record(
     """tally servers places room shares paced preempts is_delay levels lines serving blocked orbit_line heap waker
-    retrier speeds speed_count copies runs_idle thresholds threshold_count retries_each
+    retrier speeds speed_count copies thresholds threshold_count retries_each
     inside busy running orbit is_dirty next_dirty""",
-    "retry_rate abandon_rate balk last virtual shared pace",
+    "retry_rate abandon_rate balk runs_idle last virtual shared pace",
 )
 STOP = _record("kind node station tally level room service patience links link_count join inside turn")
 LINK = _record("target", "threshold")
@@ -77,7 +78,7 @@ SNAPSHOT = _record("jobs queued", "served")
 
 def compiled(function: F) -> F:
     """Makes a function callable from the kernel."""
-    return register_jitable(error_model="numpy")(function)  # type: ignore[no-any-return]
+    return register_jitable(error_model="numpy")(function)
 
 
 def _table(holder: np.dtype[Any], field: str, row: np.dtype[Any]) -> Callable[[Record, int], Record]:
@@ -93,7 +94,7 @@ def _table(holder: np.dtype[Any], field: str, row: np.dtype[Any]) -> Callable[[R
     def at(typing_context: Any, record: Any, index: Any) -> Any:
         return row_type(record, numba.int64), emit
 
-    return intrinsic(at)  # type: ignore[no-any-return]
+    return intrinsic(at)
 
 
 job_at = _table(WORLD, "jobs", JOB)

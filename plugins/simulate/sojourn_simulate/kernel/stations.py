@@ -169,7 +169,8 @@ def _take_copy(w: Record, station: Record, job: Record) -> None:
     job.server, picked.spare = picked.spare, source_at(w, station.copies + idle - 1).spare
     if job.wait < 0:
         source = source_at(w, job.server)
-        job.work = source.idle_since - w.now if station.runs_idle else 0.0
+        idle_for = w.now - source.idle_since
+        job.work = -(idle_for if idle_for < station.runs_idle else station.runs_idle)
         while job.work <= 0:
             job.work += draw(w, job.server)
         job.size = source.size
