@@ -42,6 +42,8 @@ MAX_VECTORS = 2001
 MAX_STATIONS = 150
 MAX_SOURCE_STATES = 60_000
 """The closed population times the joint phases of the sources."""
+MERGED_ERROR, UNMIXED_ERROR = 0.05, 0.1
+"""With all closed chains merged into one: where their mix settles, and where it does not."""
 _SHAPED = frozenset({Feature.SHARING, Feature.NON_EXPONENTIAL})
 
 
@@ -73,14 +75,19 @@ def _obstacles(model: Network, groups: int | None) -> Iterator[str]:
 def expected_error(model: Network) -> float:
     """The mean error in the jobs by station and class, as `benchmarks/mixed_accuracy.py` measures it."""
     queues = [name for name, visiting in model.routing.visitors.items() if visiting and not model.never_waits(name)]
-    error = (0.004, 0.004, 0.012, 0.018)[len(queues)] if len(queues) < 4 else 0.025
-    if any(model.station_features[name] >= _SHAPED for name in queues):
-        error = math.hypot(error, 0.02)
+    features, sizes = [model.station_features[name] for name in queues], model.chain_populations
+    errors = [(0.004, 0.004, 0.012, 0.018, 0.03 if model.open_classes else 0.02)[min(len(queues), 4)]]
+    if any(own >= _SHAPED for own in features):
+        errors.append(0.02)
+    if model.open_classes and len(queues) > 1 and any(Feature.GENERAL_SERVICE in own for own in features):
+        errors.append(0.02)
     if any(model.queues[name].servers > 4 and model.queues[name].makes_wait for name in queues):
-        error = math.hypot(error, 0.02)
-    if math.prod(size + 1 for size in model.chain_populations) > 400 and len(model.chain_populations) > 1:
-        error = math.hypot(error, 0.04)
-    return error
+        errors.append(0.02)
+    if len(sizes) > 1 and (max(sizes) + 1) * (sum(sizes) - max(sizes) + 1) > (
+        400 if model.open_classes else MAX_VECTORS
+    ):
+        errors.append(MERGED_ERROR if len(queues) < 2 else UNMIXED_ERROR)
+    return math.hypot(*errors)
 
 
 @hookimpl

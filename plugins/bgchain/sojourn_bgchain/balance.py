@@ -44,15 +44,15 @@ class Elimination:
         return None
 
 
-def iterate(balance: sparse.coo_array, guess: Vector, tol: float) -> Vector | None:
+def iterate(balance: sparse.coo_array, guess: Vector, tol: float, *, patient: bool = False) -> Vector | None:
     """BiCGStab on the flows out of the states, until their imbalance is `tol` of them; None if it never is."""
     rates = np.bincount(balance.col, abs(balance.data), len(guess)) + 1e-300
     # The time goes into reading memory, and only a correction is sought, so few digits take the shorter type.
-    kind = np.float32 if tol > 2e-6 else np.float64
+    kind = np.float32 if tol > 2e-6 and not patient else np.float64
     jumps = sparse.coo_array(((balance.data / rates[balance.col]).astype(kind), balance.coords), shape=balance.shape)
     size = np.linalg.norm(guess * rates)
     imbalance = (balance @ guess / size).astype(kind)
     with np.errstate(all="ignore"):  # a breakdown shows in the status
-        step, status = bicgstab(jumps, -imbalance / tol, rtol=0, atol=1, maxiter=_MAX_STEPS)
+        step, status = bicgstab(jumps, -imbalance / tol, rtol=0, atol=1, maxiter=_MAX_STEPS * (20 if patient else 1))
     chances = guess + step * (tol * size / rates)
     return None if status else chances / chances.sum()

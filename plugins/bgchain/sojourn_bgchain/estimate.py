@@ -6,13 +6,12 @@ from itertools import combinations, product
 
 import numpy as np
 
-from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Matrix, Vector
 from sojourn_bgchain import MAX_VECTORS
 from sojourn_bgchain.feeds import onward_moves
 from sojourn_bgchain.measures import Measures, ratio
 from sojourn_bgchain.pairs import COARSE, Pairs
-from sojourn_bgchain.stations import FINE, MAX_STATES, MAX_SWEEPS, Detail, Layout, StationChain, Stations, first_tops
+from sojourn_bgchain.stations import FINE, MAX_STATES, Detail, Layout, StationChain, Stations, first_tops
 from sojourn_bgchain.traffic import Traffic, first_guess
 
 PAIR_STATES = 190_000
@@ -21,6 +20,7 @@ PAIR_STATES = 190_000
 _LOSSES = {Detail.FULL: 0, Detail.FOLDED: 1, Detail.POOLED: 5}
 _PRUNED = 8  # a pair's chain is about this many times smaller once its rare states are left out
 _WEAKEST_LINK = 0.02
+_MIXING_ROUNDS = 5
 _REPEATED_SMOOTHING, _REPEATED_PACE, _SHARING_POWER = 0.6, 0.75, 0.45
 """Fitted to simulations of random networks; the error changes little around them."""
 Groups = tuple[tuple[int, ...], ...]
@@ -46,8 +46,7 @@ class Estimate:
         self.groups, self.pools_open = self._choose(groups)
         self.passes = self._passes(self.groups)
         self._solve_stations()
-        if not self.groups and traffic.chains > 1:
-            self._unmerge()
+        self.is_mix_settled = bool(self.groups) or traffic.chains == 1 or self._unmerge()
         self.pairs: dict[tuple[int, int], tuple[Matrix, Vector]] = {}
         self.missed: list[tuple[int, int]] = []
         self._find_pairs()
@@ -109,10 +108,13 @@ class Estimate:
         self.measures = self._stations()
         self.paces = ratio(self.measures.pace.sum(axis=1), (self.measures.pace > 0).sum(axis=1), 1)
 
-    def _unmerge(self) -> None:
-        """Shares the merged chain's work and delays among its parts, and solves again until their mix holds."""
-        chains, stride, before = self.traffic.chains, 1.0, np.zeros(self.traffic.chains)
-        for _ in range(MAX_SWEEPS):
+    def _unmerge(self) -> bool:
+        """Shares the merged chain's work and delays among its parts, and solves again until their mix holds.
+
+        Chains with different bottlenecks have no such mix. Then the first guess of it stays, and this returns False.
+        """
+        chains, first = self.traffic.chains, (self.traffic, self._solved, self.measures, self.paces)
+        for _ in range(_MIXING_ROUNDS):
             flows, work = self.traffic.flows[:chains], self.traffic.work[:chains, :, 0]
             self.measures.delay[:chains] *= ratio(self._rough * flows.sum(axis=0), (self._rough * flows).sum(axis=0), 1)
             mix = np.array(self.traffic.populations) / np.add(*self._cycles())
@@ -120,11 +122,11 @@ class Estimate:
             mix *= ratio(queueing.sum(), mix @ queueing, 1)
             if abs(mix - 1).max() < 0.02:
                 self.paces[:chains] *= mix
-                return
-            stride, before = stride / 2 if before @ (mix - 1) < 0 else min(1.2 * stride, 1), mix - 1
-            self.traffic, self._solved = self.traffic.at_rates(mix**stride), {}
+                return True
+            self.traffic, self._solved = self.traffic.at_rates(mix**0.8), {}
             self._solve_stations()
-        raise AccuracyError("the mix of the merged chains did not settle")
+        self.traffic, self._solved, self.measures, self.paces = first
+        return False
 
     def _cycles(self) -> tuple[Vector, Vector]:
         """By chain, its jobs that hold a server and those that do not, at the traffic's throughputs."""
@@ -193,8 +195,10 @@ class Estimate:
         """Under sharing, variable service takes the edge off variable arrivals: by 2 / (1 + scv) in heavy load."""
         traffic, delay = self.traffic, self.measures.delay
         for station in (station for station in traffic.queues if not traffic.stations[station].makes_wait):
-            work = traffic.work[:, station]
-            second = ratio(work[:, 1], traffic.means[:, station]).sum() / work[:, 0].sum()
+            # Bursts pile up in the jobs of the streams that bring them, so those laws count if there are any.
+            streams = [k + traffic.chains for k in traffic.sources if traffic.flows[k + traffic.chains, station]]
+            work, means = (own[streams or slice(None), station] for own in (traffic.work, traffic.means))
+            second = ratio(work[:, 1], means).sum() / work[:, 0].sum()
             is_driven = traffic.sources or any(station in pair for pair in self.pairs)
             if is_driven and abs(second - 2) > 0.01:
                 calm = self._calm(station)

@@ -21,8 +21,10 @@ class Feeds(NamedTuple):
 def onward_moves(traffic: Traffic, stays: Vector, scale: float) -> Matrix:
     """The open streams' routing, for the jobs that keep their place in a pattern of this time scale.
 
-    They do so through a station whose stays are short beside it.
+    They do so through a station whose stays are short beside it. Less is passed where sources are bursty, since
+    every pair along a route would smooth the same bursts again.
     """
+    scale *= 1 if traffic.sources else 4
     moves = traffic.transfers / np.where(traffic.flows > 0, traffic.flows, 1)[..., None]
     return moves[traffic.chains :] * (scale / (scale + stays))[:, None]
 

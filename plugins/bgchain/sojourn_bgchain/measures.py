@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sojourn.numerics.arith import Matrix, Vector
+from sojourn_bgchain.automata import Pool
 from sojourn_bgchain.cluster import Cluster
 
 _MOST_BIAS = 4
@@ -59,10 +60,15 @@ def measure(cluster: Cluster, member: int, chances: Vector, table: Vector, bias:
     measures = Measures(pace[counter] * visits, stretch[counter] * visits, delay, found @ is_blocked, spread, scatter)
     if not is_fcfs or len(own.counters) < 2:
         return measures, bias
-    # The bias moves only the part of a wait that is spent behind other waiting jobs.
-    movable = np.clip(ratio(means @ idle / own.speeds[-1], states @ own.ahead), 0.2, 1)
-    excess = np.log(np.clip(ratio(idle, promised * scale) + (promised * scale <= 0), 0.5, 2))
-    logs = np.log(bias) + excess * (2 - movable) / movable
+    wanted = promised * scale
+    if isinstance(own, Pool):
+        # There the bias moves all the jobs of a crowded state, and not only those that wait.
+        step = np.clip(ratio(idle - wanted, own.present @ (states * (queued > 0))), -1, 1)
+    else:
+        # It moves only the part of a wait that is spent behind other waiting jobs.
+        movable = np.clip(ratio(means @ idle / own.speeds[-1], states @ own.ahead), 0.2, 1)
+        step = np.log(np.clip(ratio(idle, wanted, 1), 0.5, 2)) * (2 - movable) / movable
+    logs = np.log(bias) + step
     return measures, np.exp(np.clip(logs - logs[own.counters].mean(), -_MOST_BIAS, _MOST_BIAS))
 
 

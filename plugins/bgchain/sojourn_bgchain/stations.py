@@ -19,7 +19,7 @@ from sojourn_bgchain.traffic import Traffic
 FINE = Resolution(growth=0.7, cells=5)
 MAX_CREWS = 130
 MAX_STATES = 60_000
-_DIRECT_WORK = 3e7
+_DIRECT_WORK, _MOST_WORK = 3e7, 2e10
 _IMBALANCE = 1e-5
 SETTLED = 3e-3
 MAX_SWEEPS = 100
@@ -90,7 +90,8 @@ class StationChain:
         self.cluster = Cluster(traffic, [self.station], [self.automaton], feeds, background.strides, allowed)
         self._elimination = Elimination()
         longest = max(map(len, layout.nodes))
-        self._is_direct = self.cluster.size * (self.cluster.size / longest) ** 2 < _DIRECT_WORK
+        self._work = self.cluster.size * (self.cluster.size / longest) ** 2  # of elimination, roughly
+        self._is_direct = self._work < _DIRECT_WORK
         opens = self.automaton.present[traffic.chains :, self.cluster.states[0]]
         shape = np.exp(-(6 / layout.tops[traffic.chains :]) @ opens)
         shape /= np.bincount(self.cluster.closed, shape)[self.cluster.closed]
@@ -100,6 +101,10 @@ class StationChain:
         table = self.cluster.table([bias], self.background.inflow(outside))
         balance = self.cluster.balance(table)
         chances = None if self._is_direct else iterate(balance, self.chances, _IMBALANCE * self.ease)
+        if chances is None and self._work > _MOST_WORK:
+            chances = iterate(balance, self.chances, _IMBALANCE * self.ease, patient=True)
+            if chances is None:
+                raise AccuracyError("a station's chain did not settle; merge more with the setting groups")
         self._is_direct = chances is None
         self.chances = self._elimination.solve(balance, self.chances) if chances is None else chances
         return measure(self.cluster, 0, self.chances, table, bias)
