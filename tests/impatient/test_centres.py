@@ -83,6 +83,12 @@ def test_thousands_of_samples_of_patience():
     assert_same(*(solve(sj.Poisson(12), 10, sj.Empirical(samples)) for samples in (many, few)))
 
 
+@pytest.mark.parametrize("switching", [1e-9, 1e9])
+def test_rates_a_billion_apart(switching):
+    arrival = sj.MMPP(np.array([[-1, 1], [3, -3]]) * switching, [3, 9])
+    assert_same(*(solve(arrival, 5, law) for law in (two_branches(2), sj.Exponential(mean=2))))
+
+
 def test_patience_as_long_as_service_makes_the_jobs_poisson():
     jobs, law = solve(sj.Poisson(1000), 980, sj.Exponential(1)).jobs, stats.poisson(1000)
     assert jobs.sf([900, 1250, 2200]) == pytest.approx(law.sf([900, 1250, 2200]), rel=1e-9, abs=0)

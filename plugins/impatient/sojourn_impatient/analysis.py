@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable
 from functools import cache, partial
+from typing import Any
 
 from sojourn.hooks import Options
 from sojourn.model import Queue
 from sojourn.numerics.arith import Number
 from sojourn.numerics.deepening import Deepening
-from sojourn.numerics.distributions import Count, mixture
+from sojourn.numerics.distributions import Count, Time, mixture
 from sojourn.result.solution import COUNTS, Readings, Solution
 from sojourn_impatient.offered import Centre
 from sojourn_impatient.steady import SHAPES, Fates, Steady
@@ -70,8 +71,8 @@ def _readings(centre: Centre, solves: Deepening[Steady], classes: list[int]) -> 
     def delayed(steady: Steady) -> Number:
         return sum(flows(steady, lambda fate: admitted(fate) * fate.delayed)) / sum(flows(steady, admitted))
 
-    def time(name: str) -> object:
-        def mixed(steady: Steady) -> object:
+    def time(name: str) -> Time:
+        def mixed(steady: Steady) -> Any:
             weights = flows(steady, (lambda fate: fate.served) if name == "served_waiting_time" else admitted)
             return mixture(weights, [steady.time(name, k) for k in classes])
 

@@ -81,7 +81,7 @@ class Chain(Steady):
         marks, levels, centre = self.arrivals.marks[job_class], len(self.masses), self.centre
         places = self.arith.zeros(levels + len(marks) - 1)
         for place in range(len(marks)):
-            places[place : place + levels] += self.vectors @ sum(marks[place:]).sum(axis=1)
+            places[place : place + levels] += self.vectors @ np.array(marks[place:]).sum(axis=(0, 2))
         places /= places.sum()
         first = len(self.free)
         end = len(places) if centre.room is None else first + centre.room

@@ -13,6 +13,7 @@ import numpy as np
 from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.distributions import Count, CountMoments
 from sojourn.numerics.levels import stationary_levels
+from sojourn.numerics.linalg import norm, occupancy
 from sojourn_impatient.chain import lowest_level, rows
 from sojourn_impatient.mesh import Mesh
 from sojourn_impatient.offered import Centre, Resolver, Sampled
@@ -37,6 +38,9 @@ class Fluid(Steady):
         self.arrivals = centre.queue.arrivals(arith)
         self.order, self.batch = self.arrivals.order, len(self.arrivals.batches)
         self.fastest = centre.drain - self.arrivals.d0.min()
+        self._calm = centre.drain + norm(self.arrivals.d1)
+        # Where phases switch fast, one phase's equation gives way to the sum of all, which holds no fast rate.
+        self._anchor = int(self.arrivals.phase.argmax()) if self.fastest > 100 * self._calm else None
         self.resolver = Resolver(centre, depth, self.fastest, stiff=True)
         self._panels: dict[tuple[Number, Number], _Panel] = {}
         # The levels below the servers need only the returns to 0, so a guess of what enters finds the mesh first.
@@ -51,10 +55,7 @@ class Fluid(Steady):
         total = shrink + entering.max() * self.mesh.integral(self.resolver.kept(sampled.others[0]))
         self.vectors, self._unit = self.vectors * (shrink / total), entering.max() / total
         self.free, self._deciding = self.vectors.sum(axis=1), sampled.densities
-        bulk = self.mesh.x[sampled.others[0] > sampled.others[0].max() / 1000]
-        self.error = self.resolver.target / 20 + 4 * arith.eps * float(
-            self.fastest * bulk.max() + len(self.free) + depth
-        )
+        self.error = self.resolver.target / 20 + sampled.noise + 4 * arith.eps * (len(self.free) + depth)
 
     def _solved(self, widths: Vector, tails: list[Matrix], heads: list[Matrix]) -> list[_Panel]:
         """Collocation on many panels at once. The jumps are eliminated first, since they act on all phases alike."""
@@ -68,17 +69,22 @@ class Fluid(Steady):
             head[:, None, :] * eye + drain * spread * tail[:, None, :] for tail, head in zip(tails, heads, strict=True)
         ]
         system = falling[:, :, None, :, None] * self.arrivals.d0.T[:, None, :]
+        summed = arith.zeros((count, nodes, nodes, order))
         for one, marks in zip(passes, self.arrivals.marks, strict=True):
             effect = falling
             for mark in marks:
                 effect = effect @ one
                 system += effect[:, :, None, :, None] * mark.T[:, None, :]
+                summed += (effect - falling)[..., None] * mark.sum(axis=1)
+        system = arith.eye(nodes * order).reshape(system.shape[1:]) - system
         landings = [drain * carried[..., None]]
         while len(landings) < batch:
             landings.append(passes[0] @ landings[-1])
         sources = np.concatenate([falling @ np.concatenate(landings, axis=2), arith.ones((count, nodes, 1))], axis=2)
-        sources = (sources[:, :, None, :, None] * arith.eye(order)[:, None, :]).reshape(count, nodes * order, -1)
-        density = arith.solve(arith.eye(nodes * order) - system.reshape(count, nodes * order, -1), sources)
+        sources = sources[:, :, None, :, None] * arith.eye(order)[:, None, :]
+        if self._anchor is not None:
+            system[:, :, self._anchor], sources[:, :, self._anchor] = eye[..., None] - summed, sources.sum(axis=2)
+        density = arith.solve(system.reshape(count, nodes * order, -1), sources.reshape(count, nodes * order, -1))
         density = density.swapaxes(1, 2).reshape(count, -1, nodes, order)
 
         jumps, deciding = arith.zeros((count, density.shape[1], batch, nodes, order)), [0] * len(tails)
@@ -132,7 +138,16 @@ class Fluid(Steady):
         deciding = combined([panel.deciding for panel in panels]).swapaxes(0, 1)
         density = combined([panel.density for panel in panels]).sum(axis=2)
         reach = mesh.x[density > density.max() / 1000].max()
-        return Sampled(list(deciding), [density], 8 * arith.eps * float(self.fastest * reach))
+        return Sampled(list(deciding), [density], self._rounding(reach))
+
+    def _rounding(self, reach: Number) -> float:
+        """The rounding of a rate acts over the waits that matter or, with an anchor, until the phases have mixed."""
+        memory = reach
+        if self._anchor is not None:
+            moves = self.arrivals.d0 + self.arrivals.d1
+            rest = np.arange(self.order) != self._anchor
+            memory = min(reach, norm(occupancy(moves[rest][:, rest], moves[rest, self._anchor], self.arith)))
+        return 8 * self.arith.eps * float(self.fastest * memory + self._calm * reach)
 
     def _boundary(self) -> tuple[Matrix, Vector]:
         """The levels with a server idle, summing to 1, and the jumps from 0 that they start."""
@@ -163,9 +178,9 @@ class Fluid(Steady):
     def crowded(self) -> tuple[Vector, int]:
         from sojourn_impatient.lengths import queue_lengths
 
-        is_kept = self.resolver.kept(self._jumps.sum(axis=2)).any(axis=1)
+        is_kept = np.count_nonzero(self.resolver.kept(self._jumps.sum(axis=2)), axis=1) > 0
         jumps = np.where(is_kept[:, None, None], self._jumps * self._unit, self.arith.zero)
-        return queue_lengths(self.resolver, self.arrivals, self.mesh, jumps)
+        return queue_lengths(self.resolver, self.arrivals, self.mesh, jumps, self._anchor)
 
     def details(self) -> dict[str, object]:
         return {"levels": self.vectors, "lowest_level": self.bottom, "Psi": self.returns, "panels": self.mesh.edges}

@@ -52,7 +52,7 @@ class Integrals(Steady):
 
     def _density(self, mesh: Mesh, tails: list[Matrix], _: list[Matrix]) -> Sampled:
         centre, arith = self.centre, self.arith
-        staying = sum(rate * tail for rate, tail in zip(centre.rates, tails, strict=True))
+        staying = centre.staying(tails)
         slope = staying - centre.drain
         # Summed outwards from the peak, the exponent has small rounding where it matters.
         anchor = int((slope[:, -1] > 0).sum().clip(max=len(slope) - 1))
@@ -94,7 +94,8 @@ class Integrals(Steady):
     def _mixed_poisson(self, classes: list[int]) -> tuple[Vector, int]:
         """The queue of these classes, on panels that are short against the spread of a Poisson count."""
         arith, mesh, room = self.arith, self.mesh, math.inf if self.centre.room is None else self.centre.room
-        arrived = mesh.heads(sum(self.centre.rates[k] * mesh.sample(self.resolver.patience[k])[0] for k in classes))
+        tails = [mesh.sample(law)[0] * (k in classes) for k, law in enumerate(self.resolver.patience)]
+        arrived = mesh.heads(self.centre.staying(tails))
         density = self._admitted + self._refused
         roots = np.sqrt(arrived[:, [0, -1]].astype(float).clip(0, room))
         fine = mesh.split(np.where(density.max(axis=1) > 0, np.ceil(roots[:, 1] - roots[:, 0]).clip(1), 1).astype(int))

@@ -29,8 +29,12 @@ class Centre:
         self.room = queue.capacity - queue.servers if isinstance(queue.capacity, int) else None
         self.laws = [queue.patience_of(name) for name in queue.class_names]
 
+    def staying(self, tails: Sequence[Matrix]) -> Matrix:
+        """The rate of the arrivals that stay, from the tail of each class's patience."""
+        return np.tensordot(np.array(self.rates), np.array(tails), 1)
+
     def patience(self) -> list[Time | None]:
-        return [law and law.variable(self.arith) for law in self.laws]
+        return [law.variable(self.arith) if law else None for law in self.laws]
 
 
 class Sampled(NamedTuple):
@@ -78,9 +82,7 @@ class Resolver:
         start, fall = self.depth / centre.drain, 0
         while start < 1e250:
             x = start * arith.array(2 ** np.arange(12))
-            staying = sum(
-                rate * (law.sf(x) if law else 1) for rate, law in zip(centre.rates, self.patience, strict=True)
-            )
+            staying = centre.staying([law.sf(x) if law else arith.ones(len(x)) for law in self.patience])
             falls = fall + np.cumsum(np.maximum(centre.drain - staying, 0) * x)
             if centre.room is not None:
                 falls = np.maximum(falls, (centre.drain * x - 2 * centre.room) / 2)

@@ -1,6 +1,6 @@
 """What each route gives: the steady state, down to probabilities of exp(-depth)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -12,7 +12,11 @@ from sojourn.numerics.shapes import DeferredCount
 from sojourn_impatient.offered import Centre
 from sojourn_impatient.times import ServedWaiting, Sojourn, Waiting, Waits
 
-SHAPES = {"waiting_time": Waiting, "served_waiting_time": ServedWaiting, "sojourn_time": Sojourn}
+SHAPES: dict[str, Callable[[Waits], Time]] = {
+    "waiting_time": Waiting,
+    "served_waiting_time": ServedWaiting,
+    "sojourn_time": Sojourn,
+}
 
 
 class Fates(NamedTuple):

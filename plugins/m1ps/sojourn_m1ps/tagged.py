@@ -89,7 +89,8 @@ class Tagged:
         if self.arith.native or not DOUBLE.eps * float(self.total.sum(axis=1).max()) < 4 * self.tol:
             return self
         arrivals = Stream(DOUBLE.array(self.arrivals.d0), [[DOUBLE.array(self.arrivals.d1)]], DOUBLE)
-        return Tagged(arrivals, float(self.mu), *map(DOUBLE.array, (self.empty, self.r, self.total)), self.tol)
+        empty, r, total = map(DOUBLE.array, (self.empty, self.r, self.total))
+        return Tagged(arrivals, float(self.mu), empty, r, total, self.tol)
 
     def of_arrivals(self, marks: Matrix, known_moment: Callable[[int], Number | None]) -> Time:
         """The sojourn time of the jobs that arrive with the rates `marks`."""

@@ -138,7 +138,7 @@ class _Fall:
         (power, gained), *falls = self._falls(s)
         rounding = self.arith.eps * (8 + len(falls) + self.height)
         noise = rounding + self.arith.eps * self._pace * abs(gained).max(axis=(1, 2))
-        row, tail, repeats = self.start[None, :], 0, max(self.height + 1 - len(self.groups), 0)
+        row, tail, repeats = self.start[None, :], 0 * s[:, None, None], max(self.height + 1 - len(self.groups), 0)
         for bit in range(repeats.bit_length()):
             if bit:
                 power, gained = power @ power, gained + power @ gained

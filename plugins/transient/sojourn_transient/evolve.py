@@ -141,7 +141,7 @@ class Evolution:
         # The weights need only be in proportion, so Stirling's formula starts them and exact ratios carry them on.
         logs, begun, first = arith.zeros(len(times)), 0, 0
         for block in self._steps(poisson_reach(rough[-1], self.depth)):
-            low, high = np.searchsorted(lasts, first), np.searchsorted(firsts, first + len(block))
+            low, high = int(lasts.searchsorted(first)), int(firsts.searchsorted(first + len(block)))
             fresh, begun = rough[begun:high], high
             logs[high - len(fresh) : high] = arith.array(first * np.log(fresh) - fresh - math.lgamma(first + 1))
             if low < high:

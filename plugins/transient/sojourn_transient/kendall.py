@@ -59,8 +59,8 @@ class _BusyPeriods:
 
     def _spectrum(self, u: Vector) -> tuple[Vector, Vector, Vector]:
         """The s that belongs to u, and the transforms of the service's density and tail."""
-        parts = [(rate, spectrum(law, u)) for rate, law in zip(self.rates, self.laws, strict=True)]
-        value, tail, excess = (sum(rate * part[k] for rate, part in parts) for k in range(3))
+        parts = np.array([spectrum(law, u)[:3] for law in self.laws])
+        value, tail, excess = np.tensordot(np.array(self.rates), parts, 1)
         return u * (1 - self.load + u * excess), value / self.rate, tail / self.rate
 
     @lazy
@@ -108,7 +108,7 @@ class _BusyPeriods:
     def transforms(self, s: Vector) -> tuple[tuple[Vector, Vector], tuple[Vector, Vector]]:
         """Of the tail and of the density, each with its errors."""
         u, power, gained = self._root(s)
-        gained, density, tail = gained * u / s, 1, 0
+        gained, density, tail = gained * u / s, 0 * s + 1, 0 * s
         for bit in range(self.count.bit_length()):
             if bit:
                 power, gained = power * power, gained + power * gained
@@ -120,10 +120,9 @@ class _BusyPeriods:
     def shape(self) -> Time:
         arith, decay = self.arith, -self._branch[0]
         if any(isinstance(law, Atoms) for law in self.laws):
-            lengths = {length for law in self.laws for length in (law.values if isinstance(law, Atoms) else [None])}
-            if len(lengths) > 1:
+            length = min(law.lower for law in self.laws)
+            if any(law.upper > length for law in self.laws):
                 raise Unavailable("gives only its moments, since sums of the service times have atoms everywhere")
-            (length,) = lengths
             served = InvertedCount(
                 lambda order: self.moment(order) / length**order,
                 arith,
