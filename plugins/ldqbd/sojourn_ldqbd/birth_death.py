@@ -18,11 +18,12 @@ from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 from sojourn.numerics.multiset import Servers
 from sojourn.numerics.sparse_chain import MAX_STATES
 from sojourn.numerics.truncation import Cut, DeepeningCount
+from sojourn.result.admission import Split
 from sojourn.result.solution import Readings
 from sojourn_ldqbd.levelled import Levelled, beyond_servers
 from sojourn_ldqbd.plan import table_length
 from sojourn_ldqbd.stages import exponential_wait, then_served
-from sojourn_ldqbd.steady import Crowd, Split
+from sojourn_ldqbd.steady import Crowd
 
 
 class BirthDeath(Levelled):

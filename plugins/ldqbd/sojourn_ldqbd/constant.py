@@ -21,8 +21,9 @@ from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 from sojourn.numerics.powers import Ladder
 from sojourn.numerics.shapes import DeferredCount, ShiftedTime
 from sojourn.numerics.streams import Stream
+from sojourn.result.admission import Split
 from sojourn.result.solution import Readings
-from sojourn_ldqbd.steady import Split, Steady
+from sojourn_ldqbd.steady import Steady
 
 _ATOMS = 256
 

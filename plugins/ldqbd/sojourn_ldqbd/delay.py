@@ -15,8 +15,9 @@ from sojourn.numerics.distributions import Count, CountMoments, Table, Unavailab
 from sojourn.numerics.linalg import kron, kron_sum, occupancy
 from sojourn.numerics.multiset import Servers
 from sojourn.numerics.shapes import DeferredCount
+from sojourn.result.admission import Split
 from sojourn_ldqbd.plan import has_shared_phases, is_poisson
-from sojourn_ldqbd.steady import Split, Steady
+from sojourn_ldqbd.steady import Steady
 
 
 class Delay(Steady):

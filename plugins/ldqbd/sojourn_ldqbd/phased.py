@@ -16,10 +16,11 @@ from sojourn.numerics.linalg import kron, with_diagonal
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.streams import Phases
 from sojourn.numerics.truncation import Cut, DeepeningCount, Deepest, cut_mass, moment_error, next_cut
+from sojourn.result.admission import Split
 from sojourn.result.solution import Readings
 from sojourn_ldqbd.levelled import Levelled, beyond_servers
 from sojourn_ldqbd.plan import MAX_SECONDS, elimination, first_cut
-from sojourn_ldqbd.steady import Crowd, Split
+from sojourn_ldqbd.steady import Crowd
 from sojourn_ldqbd.tagged import places
 
 

@@ -18,11 +18,12 @@ from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 from sojourn.numerics.quadrature import digits_of, quadrature
 from sojourn.numerics.shapes import DeferredCount
 from sojourn.numerics.transforms import spectrum
+from sojourn.result.admission import Split
 from sojourn.result.solution import Readings
 from sojourn_ldqbd.levelled import beyond_servers, followed_by
 from sojourn_ldqbd.plan import MAX_EMBEDDED
 from sojourn_ldqbd.stages import exponential_wait, then_served
-from sojourn_ldqbd.steady import Split, Steady
+from sojourn_ldqbd.steady import Steady
 
 _MAX_STEPS = 200
 _RARE = 70  # probabilities down to exp(-70) keep their digits

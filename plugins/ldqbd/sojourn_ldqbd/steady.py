@@ -13,6 +13,7 @@ from sojourn.numerics.distributions import Atoms, Count, CountMoments, Time, Una
 from sojourn.numerics.general import GammaTime
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.shapes import DeferredTime
+from sojourn.result.admission import Split
 from sojourn.result.solution import Readings, Solution
 from sojourn_ldqbd.plan import is_poisson
 
@@ -22,18 +23,6 @@ class Crowd(NamedTuple):
 
     population: int
     rate: Number
-
-
-class Split(NamedTuple):
-    """The rates of jobs that start at once, that wait, and that are turned away."""
-
-    at_once: Number
-    waiting: Number
-    lost: Number
-
-    @property
-    def admitted(self) -> Number:
-        return self.at_once + self.waiting
 
 
 class Steady:
@@ -115,9 +104,6 @@ class Steady:
         return Solution(metrics, self.error, self.details(), self.notes)
 
     def readings(self, job_class: int | None) -> Readings:
-        def chance(part: Number, rest: Number) -> Number:
-            return part / (part + rest)
-
         split = self.split
         return {
             "jobs": lambda: self._jobs_of(job_class),
@@ -126,8 +112,8 @@ class Steady:
             "sojourn_time": lambda: self.sojourn_time(job_class),
             "throughput": lambda: split(job_class).admitted,
             "utilization": lambda: self._busy_with(job_class) / self.queue.servers,
-            "loss_probability": lambda: chance(split(job_class).lost, split(job_class).admitted),
-            "wait_probability": lambda: chance(split(job_class).waiting, split(job_class).at_once),
+            "loss_probability": lambda: split(job_class).loss_probability,
+            "wait_probability": lambda: split(job_class).wait_probability,
         }
 
     def waiting_time(self, job_class: int | None) -> Time:

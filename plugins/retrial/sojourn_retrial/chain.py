@@ -13,9 +13,10 @@ from sojourn.numerics.lazy import lazy
 from sojourn.numerics.levels import Levels, repeating_levels
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 from sojourn.numerics.truncation import Cut, DeepeningCount, DeepeningTime, Deepest, cut_mass, moment_error, next_cut
+from sojourn.result.admission import Split
 from sojourn.result.solution import Readings
 from sojourn_retrial.orbit import Orbit
-from sojourn_retrial.readings import Flows, Solved
+from sojourn_retrial.readings import Solved
 from sojourn_retrial.sizes import MAX_SECONDS, expected_levels, orbit_cost, unfollowed_times
 
 _GROWTH = 16
@@ -99,7 +100,7 @@ class OrbitChain(Solved):
         total = np.sum(self.levels.vectors, axis=0)
         return total if self.levels.tail is None else total + self.levels.tail.lumped()
 
-    def flows(self, job_class: int | None) -> Flows:
+    def flows(self, job_class: int | None) -> Split:
         queue, arrivals, offsets = self.queue, self.blocks.arrivals, self.blocks.offsets
         batches = np.array(arrivals.batches if job_class is None else arrivals.marks[job_class])
         starts = offsets[:-1, None] + np.diff(offsets)[:, None] // arrivals.order * np.arange(arrivals.order)
@@ -108,7 +109,7 @@ class OrbitChain(Solved):
         entering = np.minimum(size, queue.room - inside)
         starting = np.clip(queue.servers - inside, 0, entering) if queue.makes_wait else entering
         at_once, queueing, blocked = ((rates * jobs).sum() for jobs in (starting, entering - starting, size - entering))
-        return Flows(at_once, queueing + blocked * (1 - self.blocks.balk), blocked * self.blocks.balk)
+        return Split(at_once, queueing + blocked * (1 - self.blocks.balk), blocked * self.blocks.balk)
 
     def outcomes(self) -> tuple[Number, Number, Number]:
         blocks, inside = self.blocks, self._by_jobs_inside(self.phase)

@@ -1,7 +1,5 @@
 """The ten metrics of a retrial queue from its counts, its flows and the times of one job."""
 
-from typing import NamedTuple
-
 from sojourn.hooks import Options
 from sojourn.model import Feature, Queue
 from sojourn.numerics.arith import Number
@@ -9,19 +7,8 @@ from sojourn.numerics.averages import Thinned
 from sojourn.numerics.distributions import Count, CountMoments, Time
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.shapes import DeferredTime
+from sojourn.result.admission import Split
 from sojourn.result.solution import TIMES, Readings, Solution, read
-
-
-class Flows(NamedTuple):
-    """The rates of jobs that start at once, that wait inside or in orbit, and that balk."""
-
-    at_once: Number
-    waiting: Number
-    lost: Number
-
-    @property
-    def admitted(self) -> Number:
-        return self.at_once + self.waiting
 
 
 class Solved:
@@ -38,7 +25,7 @@ class Solved:
         self.queue, self.retrial, self.options, self.arith = queue, queue.retrial, options, options.arith
         self.abandons = bool(self.retrial.abandon_rate) or Feature.PATIENCE in queue.features
 
-    def flows(self, job_class: int | None) -> Flows:
+    def flows(self, job_class: int | None) -> Split:
         raise NotImplementedError
 
     def outcomes(self) -> tuple[Number, Number, Number]:
@@ -61,8 +48,8 @@ class Solved:
 
         return Solution(metrics, self.error, self.details())
 
-    def _chances(self, flows: Flows) -> Readings:
-        return {"loss_probability": flows.lost / sum(flows), "wait_probability": flows.waiting / flows.admitted}
+    def _chances(self, flows: Split) -> Readings:
+        return {"loss_probability": flows.loss_probability, "wait_probability": flows.wait_probability}
 
     @lazy
     def totals(self) -> Readings:

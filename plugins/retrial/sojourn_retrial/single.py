@@ -19,8 +19,9 @@ from sojourn.numerics.averages import from_factorial_moments
 from sojourn.numerics.distributions import Count, Time, Unavailable, tail_sums
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.shapes import DeferredTime, time_like
+from sojourn.result.admission import Split
 from sojourn.result.solution import Readings
-from sojourn_retrial.readings import Flows, Solved
+from sojourn_retrial.readings import Solved
 
 _MAX_TERMS = 2**20
 _MAX_HEAVY_TERMS = 2**12  # every term then needs its own integral
@@ -45,9 +46,9 @@ class SingleServer(Solved):
         self.approximation = _FITTED if blocks.refusal(queue) else ""
         self._table: Matrix = arith.zeros((2, 0))
 
-    def flows(self, job_class: int | None) -> Flows:
+    def flows(self, job_class: int | None) -> Split:
         rate, busy = self.rate if job_class is None else self.rates[job_class], self.idle * self.odds
-        return Flows(rate * self.idle, rate * busy * (1 - self.balk), rate * busy * self.balk)
+        return Split(rate * self.idle, rate * busy * (1 - self.balk), rate * busy * self.balk)
 
     def outcomes(self) -> tuple[Number, Number, Number]:
         return self.idle * self.odds / self.work, self.arith.zero, self.idle * self.odds
