@@ -122,3 +122,8 @@ def test_constant_service_on_several_servers():
 def test_a_long_room_has_consistent_times():
     result = solve(sj.Poisson(105), sj.Exponential(1), servers=100, capacity=400)
     assert_consistent(result.sojourn_time)
+
+
+def test_gaps_without_a_mean_are_refused():
+    queue = sj.Queue(sj.Pareto(0.9, 1), sj.Exponential(1), servers=2)
+    assert "finite mean" in sj.methods(queue, method="ldqbd")[0].reason

@@ -150,20 +150,18 @@ def repeating_levels(row: Callable[[int], Row], top: int, arith: Arith, *, likel
     found: Any
     if (max_up := max(rates)) == 1:
         found = qbd.first_descent(rates[-1], rates[0], rates[1], arith, known_drift=-1)
-        descent = found.g
+        descent, residual = found.g, lambda: found.residual
     else:
         from sojourn.numerics.skip_free import factorize
 
         found = factorize(rates[-1][None], rates[0], np.array([rates[jump] for jump in range(1, max_up + 1)]), arith)
-        descent = found.falls[0]
+        descent, residual = found.falls[0], found.residual
     levels = stationary_levels(row, top, arith, max_up=max_up, descent=descent, visits=found.visits, likely=likely)
     assert levels.tail is not None
     first, _, total, _ = levels.tail
     if not total.min() >= -1e3 * arith.eps * total.max():
         raise AccuracyError("the load is too near 1 for this precision; try arith='real:30'")
-    return Repeating(
-        levels, descent, qbd.tail_error(first, total, found.error), found.iterations, lambda: found.residual
-    )
+    return Repeating(levels, descent, qbd.tail_error(first, total, found.error), found.iterations, residual)
 
 
 def stationary_near(generator: Matrix, likely: int, arith: Arith) -> Vector:

@@ -108,7 +108,7 @@ def _phased(queue: Queue, phases: int, route: str, digits: int = 16) -> Plan:
         order = min(float(states), 1e90)
         seconds += skip_free.seconds(1, jumps, int(min(order, 1e60))) + 2e-10 * (jumps * order) ** 3
         needed += 200 * order**2 + 100 * (jumps * order) ** 2
-    each = f"{states:,}" if states < 1e15 else f"{float(min(states, 10**300)):.2g}"
+    each = f"{states:,}" if states < 1e15 else f"{float(states):.2g}" if states < 1e299 else "over 1e+299"
     size = f"{busy:,} jobs in service with {phases:,} phases ({top + 1:,} levels of up to {each} states)"
     return Plan(route, 3e-4 + seconds, needed, size, phases=phases)
 
@@ -152,6 +152,8 @@ def _constant(queue: Queue, digits: int) -> Plan | str:
 def plan_queue(queue: Queue, digits: int = 16) -> Plan | str:
     """The exact route, or the reason why there is none."""
     features = queue.features
+    if Feature.GENERAL_ARRIVALS in features and not all(source.rate for source in queue.sources):
+        return "needs interarrival times with a finite mean"
     if queue.discipline == "delay" and queue.speeds is None and queue.capacity is None:
         return Plan("delay", 1e-4, means_only=() if is_poisson(queue) or has_shared_phases(queue) else ("jobs",))
     waits = queue.makes_wait and queue.capacity != queue.servers

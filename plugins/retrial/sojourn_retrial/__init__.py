@@ -38,7 +38,8 @@ def applicable(model: Model, options: Options) -> Verdict:
         return Verdict.refuse("retrial", reason)
     states, levels = min(blocks.level_size(model, 0), 10**90), expected_levels(model)
     seconds, needed = orbit_cost(model, levels)
-    size = f"about {levels:,} orbit levels of {states if states < 1e15 else float(states):,} states"
+    each = f"{states:,}" if states < 1e15 else f"{'over ' * (states == 10**90)}{float(states):.2g}"
+    size = f"{f'about {levels:,} ' * (levels > 1)}orbit levels of {each} states"
     advice = "use fewer servers or phases, or method='simulate'"
     if refusal := too_large("retrial", size, needed, advice):
         return refusal

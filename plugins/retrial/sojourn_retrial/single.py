@@ -18,6 +18,7 @@ from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.averages import from_factorial_moments
 from sojourn.numerics.distributions import Count, Time, Unavailable, tail_sums
 from sojourn.numerics.lazy import lazy
+from sojourn.numerics.linalg import occupancy
 from sojourn.numerics.shapes import DeferredTime, time_like
 from sojourn.result.admission import Split
 from sojourn.result.solution import Readings
@@ -87,6 +88,15 @@ class SingleServer(Solved):
 
     def _joining_tails(self, count: int) -> Vector:
         """Entry j is the probability that more than j jobs join during one service, up to where it underflows."""
+        if blocks.refusal(self.queue):
+            return self._by_quadrature(count)
+        initial, generator, exits = self.law.phase_form(self.arith)
+        step, rows = self.joining * occupancy(generator, exits + self.joining, self.arith), [initial]
+        while len(rows) <= count and rows[-1].sum() > 1e-290:
+            rows.append(rows[-1] @ step)
+        return np.sum(rows[1:], axis=1)
+
+    def _by_quadrature(self, count: int) -> Vector:
         from sojourn.numerics.law_integrals import mixed_poisson
         from sojourn.numerics.quadrature import quadrature
 
