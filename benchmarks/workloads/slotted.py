@@ -18,13 +18,14 @@ def process(rng: np.random.Generator, order: int, rate: float, memory: float) ->
 def workload(size: str, seed: int, order: int, load: float, memory: float) -> Workload:
     rng = np.random.default_rng(seed)
     arrival, service = process(rng, order, load / 2, memory), process(rng, order, 1 / 2, memory)
-    levels = np.arange(40)
-
-    def ours() -> np.ndarray:
-        return sj.solve(sj.Queue(sj.DMAP(*arrival), sj.DMAP(*service), time="slotted")).jobs.pmf(levels[: 10 * order])
 
     def theirs() -> np.ndarray:
-        return np.ravel(q_dt_map_map_1(*arrival, *service, max_num_comp=5000))[levels[: 10 * order]]
+        return np.ravel(q_dt_map_map_1(*arrival, *service, max_num_comp=5000))
+
+    levels = np.arange(len(theirs()))  # it gives every level up to a tail of 1e-10
+
+    def ours() -> np.ndarray:
+        return sj.solve(sj.Queue(sj.DMAP(*arrival), sj.DMAP(*service), time="slotted")).jobs.pmf(levels)
 
     name = f"DMAP({order})/DMAP({order})/1, load {load}, the law of the jobs"
     return Workload("slotted", size, name, ours, {"Q-MAM q_dt_map_map_1": theirs})

@@ -1,6 +1,8 @@
 """One server with unlimited room, between two batch Markovian processes, in continuous time or in slots."""
 
 from collections.abc import Callable
+from functools import reduce
+from operator import add
 
 import numpy as np
 
@@ -43,15 +45,30 @@ class BatchQueue:
 
     def __init__(self, arrivals: Stream, service: Stream, tol: float, *, is_running: bool, is_slotted: bool) -> None:
         self.arrivals, self.service, self.tol, self.is_slotted = arrivals, service, tol, is_slotted
-        arith = self.arith = arrivals.arith
-        self.factors = skip_free.factorize(*walk_blocks(arrivals, service, is_slotted=is_slotted), arith)
-        self.walk = Recurrence(self.factors.rises, arith)
-        self.idle = self._at_zero(self._watched_at_zero(is_running))
-        self.first = self.idle @ self.walk.row
-        self.error = self.factors.moment_error(self.idle @ self.factors.rises.sum(axis=0), self.walk.total)
+        self.arith, self.is_running = arrivals.arith, is_running
 
-    def _watched_at_zero(self, is_running: bool) -> Matrix:
-        arrivals, service, arith = self.arrivals, self.service, self.arith
+    @lazy
+    def factors(self) -> skip_free.Factors:
+        return skip_free.factorize(*walk_blocks(self.arrivals, self.service, is_slotted=self.is_slotted), self.arith)
+
+    @lazy
+    def walk(self) -> Recurrence:
+        return Recurrence(self.factors.rises, self.arith)
+
+    @lazy
+    def idle(self) -> Vector:
+        return self._at_zero(self._watched_at_zero())
+
+    @lazy
+    def first(self) -> Vector:
+        return self.idle.dot(self.walk.row)
+
+    @lazy
+    def error(self) -> float:
+        return self.factors.moment_error(self.idle.dot(self.walk.rise), self.walk.total)
+
+    def _watched_at_zero(self) -> Matrix:
+        arrivals, service, arith, is_running = self.arrivals, self.service, self.arith, self.is_running
         if not self.is_slotted:
             resting = service.d0 + service.d1 if is_running else service.d0 * 0
             moves = kron_sum(arrivals.d0, resting, arith)
@@ -60,7 +77,7 @@ class BatchQueue:
             for batch, enough in zip(arrivals.batches, tail_sums(np.array(service.batches)), strict=False):
                 moves += kron(batch, enough)
         for climb, fall in zip(self.factors.climbs, tail_sums(self.factors.falls), strict=False):
-            moves += climb @ fall
+            moves += climb.dot(fall)
         return moves
 
     def _at_zero(self, moves: Matrix) -> Vector:
@@ -71,7 +88,7 @@ class BatchQueue:
             begun = self.service.phase @ self.service.d1
             laws = qbd.limit_laws(moves, kron(self.arrivals.phase, begun / begun.sum()), self.arith)
         weights = self.walk.total.sum(axis=1)
-        return np.sum([law * (share / (law @ weights)) for share, law in laws], axis=0)
+        return reduce(add, [law * (share / law.dot(weights)) for share, law in laws])
 
     def _levels(self, count: int) -> Matrix:
         """The probabilities by phase of the walk's levels below `count`."""

@@ -34,9 +34,14 @@ class Recurrence:
         self._rungs: list[Matrix] = []
 
     @lazy
+    def rise(self) -> Matrix:
+        """Σ rises."""
+        return self.row if self.length == 1 else self.rises.sum(axis=0)
+
+    @lazy
     def total(self) -> Matrix:
         """(I - Σ rises)⁻¹, by the function given if there is a way without subtraction."""
-        return self._total() if self._total else self.arith.inv(self.arith.eye(self.order) - self.rises.sum(axis=0))
+        return self._total() if self._total else self.arith.inv(self.arith.eye(self.order) - self.rise)
 
     def step(self, states: Matrix) -> Matrix:
         """`states` C."""

@@ -1,8 +1,7 @@
 """The readings of a `BatchQueue`, the same in continuous time and in slots, and the details of ladder factors."""
 
 from collections.abc import Callable
-from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 from sojourn.model import values
 from sojourn.numerics.ages import Ages
@@ -33,7 +32,13 @@ def batch_readings(queue: BatchQueue, job_class: int | None = None, *, is_law: b
     `is_law` says that the service times are independent.
     """
     arith, arrivals = queue.arith, queue.arrivals
-    ages: Callable[[], Ages] = cache(lambda: queue.ages(job_class))
+    built: list[Ages] = []
+
+    def ages() -> Ages:
+        if not built:
+            built.append(queue.ages(job_class))
+        return built[0]
+
     readings: Readings = {"wait_probability": lambda: ages().wait_probability()}
 
     def by_little(mean_count: Number, *, is_wait: bool) -> Any:
@@ -66,20 +71,27 @@ def level_reader(vector: Callable[[int], Vector]) -> Callable[[Any], Vector]:
     return lambda level: vector(values.inside("level", lambda value: values.whole(value, 0, 2**62), level))
 
 
-def factor_details(factors: Factors, walk: Recurrence) -> Readings:
+class Factored(Protocol):
+    @property
+    def factors(self) -> Factors: ...
+    @property
+    def walk(self) -> Recurrence: ...
+
+
+def factor_details(chain: Factored) -> Readings:
     """With long jumps that way, G or R is a stack with a matrix for each jump."""
     return {
-        "G": factors.falls[0] if len(factors.falls) == 1 else factors.falls,
-        "R": factors.rises[0] if len(factors.rises) == 1 else factors.rises,
-        "decay_rate": lambda: walk.decay,
-        "iterations": factors.iterations,
-        "residual": factors.residual,
+        "G": lambda: stack[0] if len(stack := chain.factors.falls) == 1 else stack,
+        "R": lambda: stack[0] if len(stack := chain.factors.rises) == 1 else stack,
+        "decay_rate": lambda: chain.walk.decay,
+        "iterations": lambda: chain.factors.iterations,
+        "residual": lambda: chain.factors.residual(),
     }
 
 
 def batch_details(queue: BatchQueue) -> Readings:
     arrivals = queue.arrivals
-    return factor_details(queue.factors, queue.walk) | {
+    return factor_details(queue) | {
         "theta": lambda: arrivals.phase,
         "arrival_rate": lambda: arrivals.rate,
         "load": lambda: arrivals.rate / queue.service.rate,

@@ -35,7 +35,7 @@ def _settled(model: Chain, options: Options) -> Solution:
         levels = banded.finite_levels(row, model.last_level, model.longest_jumps[1], arith)
     details = _details(model, options, levels.vector) | {"levels": levels.vectors}
     if levels.beyond:
-        details |= factor_details(levels.beyond.factors, levels.beyond.walk)
+        details |= factor_details(levels.beyond)
     return Solution({"jobs": lambda: levels.law(options.tol)}, levels.error, details)
 
 

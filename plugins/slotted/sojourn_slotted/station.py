@@ -17,6 +17,7 @@ from sojourn.result import Solution
 from sojourn.result.batch_readings import batch_details, batch_readings, factor_details, level_reader
 from sojourn.result.solution import Readings
 from sojourn_slotted import is_clockwork
+from sojourn_slotted.mixing import mixed_jobs
 
 Form = tuple[Vector, Matrix, Vector, Vector]
 """Initial, moves, closing and exits of a time in slots: P(X > k) = initial · movesᵏ · closing."""
@@ -29,6 +30,8 @@ def analyze(model: Queue, options: Options) -> Solution:
     if model.servers == 1 and model.capacity is None:
         service, is_running = model.services[0].stream(arith), model.idle_service == "running"
         queue = BatchQueue(model.arrivals(arith), service, options.tol, is_running=is_running, is_slotted=True)
+        if found := mixed_jobs(queue.arrivals, service, options.tol, is_running=is_running):
+            vars(queue).update(jobs=found[0], error=found[1])  # the ladder factors now wait until a time needs them
         return Solution(batch_readings(queue), queue.error, batch_details(queue))
     station = Station(SlotBlocks(model, arith), options.tol)
     return Solution(station.readings(), station.levels.error, station.details())
@@ -57,7 +60,7 @@ class Station:
     def details(self) -> Readings:
         beyond = self.levels.beyond
         details = {"levels": self.levels.vectors, "level": lambda: level_reader(self.levels.vector)}
-        return details | (factor_details(beyond.factors, beyond.walk) if beyond else {})
+        return details | (factor_details(beyond) if beyond else {})
 
     def readings(self) -> Readings:
         def by_little(count: Count, *, is_wait: bool) -> Count:
