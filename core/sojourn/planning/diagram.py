@@ -24,7 +24,7 @@ Edges = dict[tuple[Any, Any], list[str]]
 
 
 def _source(entry: Any) -> str:
-    size = f"mean {float(entry.mean):.3g}" if isinstance(entry, Law) else f"rate {float(entry.rate):.3g}"
+    size = f"mean\N{NBSP}{float(entry.mean):.3g}" if isinstance(entry, Law) else f"rate\N{NBSP}{float(entry.rate):.3g}"
     return f"{entry.kind}{f'({entry.order})' if entry.order > 1 else ''}, {size}"
 
 

@@ -55,14 +55,19 @@ def _load_axis(model: Model) -> tuple[str, float, list[float]]:
 
 def _against_load(model: Model, keywords: dict[str, Any], ax: Any) -> None:
     field, now, points = _load_axis(model)
-    table = sweep(model, {field: points}, metrics=list(_CURVES), **keywords)
-    drawn = [column for column in _CURVES if np.isfinite(table[column].astype(float)).any()]
+    # In a mixed network the mean over all jobs would mostly show the mix of classes changing.
+    who = model.open_classes[0] if isinstance(model, Network) and model.open_classes and model.closed_classes else ""
+    curves = {
+        f"classes.{who}.{column}" if who else column: f"{who} {label}".strip() for column, label in _CURVES.items()
+    }
+    table = sweep(model, {field: points}, metrics=list(curves), **keywords)
+    drawn = [column for column in curves if np.isfinite(table[column].astype(float)).any()]
     if not drawn:
         raise NoMethodError(table["note"].iloc[0] or "the sojourn time is infinite")
     lines = [ax.plot(table[field], table[column].astype(float), ".-")[0] for column in drawn]
     is_exact = bool(table["exact"].dropna().all())
     labels = [
-        _CURVES[c]
+        curves[c]
         + ("" if is_exact and not table["note"].str.contains(f"{c} is", regex=False).any() else " (approximate)")
         for c in drawn
     ]
