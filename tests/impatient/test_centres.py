@@ -122,6 +122,11 @@ def test_classes_with_their_own_patience():
     assert plain.of(job_class="c").abandon_probability == 0
 
 
+def test_classes_that_are_alike_split_the_jobs_at_random():
+    jobs = solve({"a": sj.Poisson(2), "b": sj.Poisson(3)}, 4, sj.Exponential(1)).of(job_class="a").jobs
+    assert jobs.pmf([0, 3, 25]) == pytest.approx(stats.poisson(2).pmf([0, 3, 25]), rel=1e-9, abs=0)
+
+
 def test_a_room_in_fractions():
     result = solve(sj.Poisson(1), 1, sj.Exponential(1), "exact", capacity=2)
     assert [result.loss_probability, result.abandon_probability] == [Fraction(1, 5), Fraction(1, 5)]

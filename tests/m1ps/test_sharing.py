@@ -94,6 +94,19 @@ def test_any_law_has_geometric_jobs_and_proportional_means():
     assert (result.wait_probability, result.queued.mean(), result.waiting_time.sf(0)) == (0, 0, 0)
 
 
+@pytest.mark.parametrize("load", [0.01, 0.99])
+def test_an_exponential_law_in_disguise(load):
+    time, plain = (shared(sj.Poisson(load), law).sojourn_time for law in (sj.Coxian([2, 1], [0.5]), sj.Exponential(1)))
+    assert time.sf(plain.isf([0.999, 0.5, 1e-5])) == pytest.approx([0.999, 0.5, 1e-5], rel=1e-6)
+    assert time.pdf([0, 1]) == pytest.approx(plain.pdf([0, 1]), rel=1e-6)
+
+
+def test_a_few_long_jobs_among_short_ones():
+    result = shared(sj.Poisson(0.3), sj.Hyperexponential([0.99, 0.01], [2, 0.02]))
+    simulated = sj.solve(result.model, method="simulate", seed=3, tol=0.02)
+    assert simulated.sojourn_time.sf(result.sojourn_time.median()) == pytest.approx(0.5, rel=simulated.error)
+
+
 def test_the_variance_under_other_laws():
     twin = sj.Hyperexponential(["1/3", "2/3"], [1, 1])
     both = shared({"a": sj.Poisson("1/5"), "b": sj.Poisson("3/10")}, {"a": twin, "b": sj.Exponential(1)}, arith="exact")

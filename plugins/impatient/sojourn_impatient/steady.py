@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sojourn.model import Feature
 from sojourn.numerics.arith import Number, Vector
+from sojourn.numerics.averages import Thinned
 from sojourn.numerics.distributions import Count, CountMoments, Table, Time
 from sojourn.numerics.shapes import DeferredCount
 from sojourn_impatient.offered import Centre
@@ -72,6 +74,9 @@ class Steady:
         return DeferredCount(mean, lambda: self.table(name), self.arith)
 
     def class_count(self, name: str, job_class: int) -> Count:
+        centre = self.centre
+        if centre.queue.features.isdisjoint({Feature.NON_POISSON, Feature.BATCH_ARRIVALS, Feature.CLASS_PATIENCE}):
+            return Thinned(self.count(name), centre.rates[job_class] / centre.rate)
         return CountMoments([self.mean_count(name, [job_class])], self.arith)
 
     def table(self, name: str) -> Count:

@@ -8,7 +8,7 @@ from sojourn.result import Solution
 ABOUT = {
     "m1ps": {
         "accepts": "MAP/M/1 and M/G/1 under processor sharing, with classes",
-        "gives": "all metrics; the sojourn time given the jobs found",
+        "gives": "all metrics, but only mean sojourn times for laws without phases",
         "costs": "cubic in the arrival phases, logarithmic in 1 / (1 - load)",
     }
 }
@@ -22,6 +22,12 @@ _HANDLES = _ANY_SERVICE | {Feature.SHARING, Feature.NON_POISSON, Feature.CORRELA
 _NOT_SHARED = Verdict.refuse("m1ps", "needs a queue with discipline 'ps'")
 
 
+def has_shape(queue: Queue, arith: Arith) -> bool:
+    """Whether M/G/1 with these laws has more than the first moments of its sojourn time."""
+    orders = [law.order for law in queue.services]
+    return arith.native and min(orders) > 0 and sum(orders) <= MAX_PHASES
+
+
 @hookimpl
 def applicable(model: Model, options: Options) -> Verdict:
     if not isinstance(model, Queue) or model.discipline != "ps":
@@ -29,7 +35,9 @@ def applicable(model: Model, options: Options) -> Verdict:
     if refusal := screen("m1ps", model, options, Queue, _HANDLES):
         return refusal
     if Feature.NON_POISSON not in model.features:
-        means_only = () if model.features.isdisjoint(_ANY_SERVICE) else ("sojourn_time",)
+        means_only = (
+            () if model.features.isdisjoint(_ANY_SERVICE) or has_shape(model, options.arith) else ("sojourn_time",)
+        )
         return Verdict.accept("m1ps", "M/G/1 under processor sharing", exact=True, cost=1e-4, means_only=means_only)
     if not model.features.isdisjoint(_ANY_SERVICE):
         return Verdict.refuse("m1ps", "needs Poisson arrivals, or else one exponential service law for all classes")

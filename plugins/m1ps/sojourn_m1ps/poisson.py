@@ -35,7 +35,7 @@ def analyze(queue: Queue, options: Options) -> Solution:
             **nobody_waits(rate, load, arith),
             "jobs": lambda: _geometric(load, idle, arith),
             "sojourn_time": shared
-            or mixture([rates[k] for k in chosen], [SharedTime(queue, k, idle, arith) for k in chosen]),
+            or mixture([rates[k] for k in chosen], [SharedTime(queue, k, idle, arith, options.tol) for k in chosen]),
         }
 
     return Solution(metrics, error, details)
