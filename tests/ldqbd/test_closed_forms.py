@@ -114,8 +114,9 @@ def test_constant_service_on_several_servers():
     assert_agrees(solve(marked(rng, 2, "ab", 2), sj.Deterministic(1), servers=3), jobs=200_000, shapes=False)
     result = solve(batched(rng, 2, 3, 1.5), sj.Deterministic(1), servers=4)
     assert result.waiting_time.sf(0) == pytest.approx(result.wait_probability, rel=1e-10)
-    points = (np.arange(60_000) + 0.5) / 500
-    assert result.waiting_time.sf(points).sum() / 500 == pytest.approx(result.waiting_time.mean(), rel=1e-5)
+    nodes, weights = np.polynomial.legendre.leggauss(12)  # the tail is smooth within each service time
+    tails = result.waiting_time.sf(np.arange(int(result.waiting_time.isf(1e-13)))[:, None] + (nodes + 1) / 2)
+    assert (tails @ weights).sum() / 2 == pytest.approx(result.waiting_time.mean(), rel=1e-9)
     assert result.jobs.pmf(range(2000)) @ np.arange(2000) == pytest.approx(result.jobs.mean(), rel=1e-9)
 
 

@@ -108,7 +108,7 @@ def _phased(queue: Queue, phases: int, route: str, digits: int = 16) -> Plan:
         order = min(float(states), 1e90)
         seconds += skip_free.seconds(1, jumps, int(min(order, 1e60))) + 2e-10 * (jumps * order) ** 3
         needed += 200 * order**2 + 100 * (jumps * order) ** 2
-    each = f"{states:,}" if states < 1e15 else f"{float(states):.2g}" if states < 1e299 else "over 1e+299"
+    each = f"{states:,}" if states < 1e15 else f"{float(states):.2g}" if states < 1e299 else "countless"
     size = f"{busy:,} jobs in service with {phases:,} phases ({top + 1:,} levels of up to {each} states)"
     return Plan(route, 3e-4 + seconds, needed, size, phases=phases)
 
