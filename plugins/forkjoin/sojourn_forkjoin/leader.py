@@ -4,13 +4,14 @@ The phase holds the lag of the other branch, which has no bound. Its distributio
 so it is expanded in a few orthogonal rational functions (Takenaka and Malmquist) in place of hundreds of levels.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import solve_sylvester
 
-from sojourn.numerics.arith import Arith, Matrix, Vector
+from sojourn.numerics.arith import Arith, Matrix, Shape, Vector
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import kron, kron_sum, norm, stationary
+from sojourn.numerics.linalg import kron, kron_sum, norm, stationary, with_diagonal
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 from sojourn.numerics.qbd import first_descent, stationary_levels
@@ -69,19 +70,50 @@ def leader(law: Phases, poles: Vector, arith: Arith) -> Server:
     return Server(busy, finish, start, idle)
 
 
+class _Extended(Arith):
+    """Builds matrices in the widest machine floats."""
+
+    eps = float(np.finfo(np.longdouble).eps)
+
+    def array(self, values: Any) -> Matrix:
+        return np.asarray(values, dtype=np.longdouble)
+
+    def zeros(self, shape: Shape) -> Matrix:
+        return np.zeros(shape, dtype=np.longdouble)
+
+
+EXTENDED = _Extended()
+
+
+def _polished(fluid: Matrix, psi: Matrix) -> Matrix:
+    """One Newton step on a residual in wide floats. The rows of Ψ sum to 1, so that mode is shifted away."""
+    rising, fluid = len(psi), with_diagonal(fluid)
+    back = fluid[rising:, rising:] + fluid[rising:, :rising] @ psi
+    residual = fluid[:rising, rising:] + fluid[:rising, :rising] @ psi + psi @ back
+    growth, shift = fluid[:rising, :rising] + psi @ fluid[rising:, :rising], norm(back) / len(back)
+    sides = growth, back - shift, (EXTENDED.array(psi).sum(axis=1) - 1)[:, None] * shift - residual
+    return psi + solve_sylvester(*(side.astype(float) for side in sides))
+
+
 class Line:
-    """An FCFS queue at such a server, by the age of the job in service, which is a fluid (Sengupta 1989)."""
+    """An FCFS queue at such a server, by the age of the job in service, which is a fluid (Sengupta 1989).
+
+    A server in `EXTENDED` floats is solved in double and then corrected to its own digits.
+    """
 
     def __init__(self, arrivals: Stream, server: Server, arith: Arith, tol: float) -> None:
-        self.arrivals, self.server, self.arith, self.tol = arrivals, server, arith, tol
-        eye = arith.eye(arrivals.order)
-        self._finish, self._start = kron(eye, server.finish), kron(arrivals.d1, server.start)
-        self._idle, rising = kron_sum(arrivals.d0, server.idle, arith), len(self._finish)
-        fluid = arith.zeros((rising + len(self._idle),) * 2)
-        fluid[:rising, :rising], fluid[:rising, rising:] = kron(eye, server.busy), self._finish
-        fluid[rising:, :rising], fluid[rising:, rising:] = self._start, kron(arrivals.d0, arith.eye(len(server.idle)))
+        eye, rising = arith.eye(arrivals.order), arrivals.order * len(server.busy)
+        given = np.empty((rising + arrivals.order * len(server.idle),) * 2, dtype=server.busy.dtype)
+        given[:rising, :rising], given[:rising, rising:] = kron(eye, server.busy), kron(eye, server.finish)
+        given[rising:, :rising] = kron(arrivals.d1, server.start)
+        given[rising:, rising:] = kron(arrivals.d0, arith.eye(len(server.idle)))
+        fluid: Matrix = given.astype(arith.dtype, copy=False)
+        self.server = Server._make(part.astype(arith.dtype, copy=False) for part in server)
+        self.arrivals, self.arith, self.tol = arrivals, arith, tol
+        self._finish, self._start = fluid[:rising, rising:], fluid[rising:, :rising]
+        self._idle = kron_sum(arrivals.d0, self.server.idle, arith)
         self.returns = first_returns(fluid, rising, arith)
-        psi = self.returns.psi
+        self.psi = psi = self.returns.psi if fluid is given else _polished(given, self.returns.psi)
         self.growth = fluid[:rising, :rising] + psi @ self._start
         """K: the density of the age x is `_entering` exp(K x)."""
         entering = stationary(self._idle + self._start @ psi, arith) @ self._start

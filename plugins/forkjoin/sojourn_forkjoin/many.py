@@ -20,7 +20,7 @@ from sojourn.numerics.two_phases import two_phases
 from sojourn.result import Solution
 from sojourn_forkjoin import ROUGH_TERMS, expected_error, needs_stand_in
 from sojourn_forkjoin.leader import Line, lone
-from sojourn_forkjoin.two import lag_gap, leading_line, shared_readings
+from sojourn_forkjoin.two import lag_gap, leading_line, rounding_error, shared_readings
 
 _COPULA = "the branches are tied by a Gaussian copula fitted to two of them"
 _FITTED_AT = np.arange(-2.5, 5.6, 0.5)
@@ -140,13 +140,13 @@ def analyze(model: ForkJoin, options: Options) -> Solution:
     service, arrivals, tol = model.branch.services[0], model.branch.arrivals(DOUBLE), 1e-4
     law = service.phase_form()
     single = sample = Line(arrivals, lone(law, DOUBLE), DOUBLE, tol)
-    if single.stiffness * DOUBLE.eps > tol:
-        raise AccuracyError("rounding spoils a branch at this load; try method='simulate' or a lighter load")
     if needs_stand_in(arrivals.order, service.order):
         law = two_phases(np.array([service.moment(order) for order in (1, 2, 3)]))
         sample = Line(arrivals, lone(law, DOUBLE), DOUBLE, tol)
     gap = lag_gap(sample, law)
-    ahead = leading_line(sample, law, gap, ROUGH_TERMS + max(0, math.ceil(-1.5 * math.log(100 * gap))))
+    if rounding_error(sample, gap) > 10 * tol:
+        raise AccuracyError("rounding spoils the dependence between the branches at a load so near 1")
+    ahead = leading_line(sample, law, gap, ROUGH_TERMS + max(0, math.ceil(-math.log(1e3 * gap))))
     fitted = correlations(sample.sojourn_time, ahead.sojourn_time)
     sojourn = WarpedTime(single.sojourn_time, Warp(*fitted, model.branches))
     waiting = WarpedTime(

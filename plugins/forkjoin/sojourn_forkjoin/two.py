@@ -8,13 +8,13 @@ import numpy as np
 from sojourn.errors import AccuracyError
 from sojourn.hooks import Options
 from sojourn.model import ForkJoin
-from sojourn.numerics.arith import Number, Vector
+from sojourn.numerics.arith import Arith, Number, Vector
 from sojourn.numerics.distributions import Count, Time, Variable
 from sojourn.numerics.shapes import DeferredCount
 from sojourn.numerics.streams import Phases
 from sojourn.result import Readings, Solution
 from sojourn_forkjoin import MAX_ORDER, pair_order
-from sojourn_forkjoin.leader import Line, leader, lone
+from sojourn_forkjoin.leader import EXTENDED, Line, leader, lone
 
 
 class _Later(Variable):
@@ -61,9 +61,23 @@ def lag_gap(single: Line, law: Phases) -> float:
 
 
 def leading_line(single: Line, law: Phases, gap: float, terms: int) -> Line:
-    """The poles crowd towards both ends of the range of decay rates, as Chebyshev's points do."""
-    poles = 1 - gap ** ((1 - np.cos(np.linspace(0, np.pi, terms))) / 2)
-    return Line(single.arrivals, leader(law, single.arith.array(poles), single.arith), single.arith, single.tol)
+    """The poles crowd towards both ends of the range of decay rates, as Chebyshev's points do.
+
+    They fall after the first, because the last function takes up a lost mass and a short one forgets it soonest.
+    """
+    poles = np.append(0, 1 - gap ** ((1 + np.cos(np.linspace(0, np.pi, terms)[:-1])) / 2))
+    builder = _builder(single, gap)
+    server = leader(Phases._make(map(builder.array, law)), builder.array(poles), builder)
+    return Line(single.arrivals, server, single.arith, single.tol)
+
+
+def _builder(single: Line, gap: float) -> Arith:
+    """The lag diffuses over 1 / gap jobs, so its slowest rate is the square of that, and is a difference of rates."""
+    return EXTENDED if single.arith.native and 100 * single.arith.eps > single.tol * gap**2 else single.arith
+
+
+def rounding_error(single: Line, gap: float) -> float:
+    return 16 * single.arith.eps * single.stiffness + 4 * _builder(single, gap).eps / gap**2
 
 
 def shared_readings(
@@ -85,14 +99,14 @@ def analyze(model: ForkJoin, options: Options) -> Solution:
     arith, tol, law = options.arith, options.tol, model.branch.services[0].phase_form(options.arith)
     single = Line(model.branch.arrivals(arith), lone(law, arith), arith, tol)
     gap = lag_gap(single, law)
-    rounding = 16 * arith.eps * single.stiffness
+    rounding = rounding_error(single, gap)
     if rounding > tol:
         raise AccuracyError(f"rounding may reach {rounding:.1e} at this load; try arith='real:30'")
     terms = 2 + math.ceil(-math.log(tol) * (0.2 - 0.1 * math.log(gap)))
     ahead, change = leading_line(single, law, gap, terms), math.inf
     while change > tol - rounding:
         terms, coarser = terms + 2 + terms // 4, ahead
-        if terms > 20 * arith.digits or pair_order(single.arrivals.order, len(law.exits), terms) > 1.5 * MAX_ORDER:
+        if terms > 6 * arith.digits or pair_order(single.arrivals.order, len(law.exits), terms) > 1.5 * MAX_ORDER:
             raise AccuracyError(f"the lag between the branches still leaves an error of {change:.1e}; loosen tol")
         ahead = leading_line(single, law, gap, terms)
         change = float(abs((ahead.summary - coarser.summary) / single.summary).max())
@@ -109,7 +123,7 @@ def analyze(model: ForkJoin, options: Options) -> Solution:
         "terms": terms,
         "residual": change,
         "iterations": ahead.returns.iterations,
-        "Psi": ahead.returns.psi,
+        "Psi": ahead.psi,
         "K": ahead.growth,
         "branch_sojourn_mean": single.summary[1],
     }
