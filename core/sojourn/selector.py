@@ -18,6 +18,7 @@ from sojourn.result.tables import Verdicts
 _AFFORDABLE_COST = 0.02  # in double; about half a minute at worst in software numbers
 _AFFORDABLE_SOFTWARE_COST = 2.5 * _AFFORDABLE_COST
 _FINEST_DOUBLE_TOL = 1e-13
+_FIT_TOL = 1e-6  # a phase-type fit is off by a thousand times this, so more digits would only cost time
 
 
 def solve(model: Model, **keywords: Any) -> Result:
@@ -142,6 +143,8 @@ def _attempts(best: Candidate, ranking: Ranking) -> Iterator[Attempt]:
 def _attempt(candidate: Candidate, asked: Options, arith: Arith) -> Attempt:
     verdict, model = candidate.verdict, candidate.model
     options = asked._replace(method=verdict.method, arith=arith)
+    if candidate.fit and not asked.tol_given:
+        options = options._replace(tol=_FIT_TOL)
 
     def run() -> Solution:
         if candidate.solves_form_exactly and arith.native and options.tol < _FINEST_DOUBLE_TOL:

@@ -14,7 +14,7 @@ from sojourn.numerics.lazy import lazy
 BUDGETS = (2, 3, 4, 6, 8, 12, 16, 32, 64, 256, 1024)
 GOOD_ERROR = 0.005
 """A fit this good is not refined."""
-_LARGEST_COXIAN = 32
+_AMPLE = 16  # only a narrow law gains from more phases, and a long uneven chain is ill-conditioned
 _ARRIVAL_SHARE = 4  # arrival phases add up where service phases multiply by the servers
 _LEAST_ERROR = 0.002
 _ROLES = {"arrival": Feature.GENERAL_ARRIVALS, "service": Feature.GENERAL_SERVICE, "patience": Feature.GENERAL_PATIENCE}
@@ -47,14 +47,14 @@ class _Fitter:
         mean, scv = float(self.law.mean), min(self.scv, 1e3)
         if phases * self.scv <= 1 or phases == 1:
             return Erlang(phases, mean), math.hypot((1 / phases - scv) / (1 + scv), min(scv / 8, 0.1))
-        if phases > _LARGEST_COXIAN:
+        if phases > _AMPLE:
             return Moments(mean, scv), scv / 8  # so narrow a law is felt through little but its variance
-        rates, proceed, misfit = self._target.fit(min(phases, _LARGEST_COXIAN), _LEAST_ERROR / 2)
+        rates, proceed, misfit = self._target.fit(phases, _LEAST_ERROR / 2)
         return Coxian(rates, proceed.tolist()), misfit
 
     def within(self, budget: int, good: float) -> tuple[Law, float]:
         """The first fit with a misfit of at most `good`, or the best up to the budget."""
-        budget = budget if self.scv * _LARGEST_COXIAN < 1.2 else min(budget, _LARGEST_COXIAN)
+        budget = min(budget, max(self.usual, _AMPLE))
         best = None
         for size in [*(size for size in BUDGETS if self.usual <= size < budget), budget]:
             if size not in self._fits:

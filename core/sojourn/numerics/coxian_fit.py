@@ -42,7 +42,7 @@ class Target:
         self.mean = float(law.moment(1))
         second = float(law.moment(2)) / self.mean**2
         self.scv = min(second - 1, 1e3)
-        self.span = min(40 * second**1.5, 1e7) if second < math.inf else 1e4
+        self.span = min(40 * second**1.5, 1e7) if second < math.inf else 300.0
         sizes = np.geomspace(1 / self.span, 12, _POINTS)
         self.s = np.append(sizes * _DIRECTION, 0)
         self.values = np.append(spectrum(law, self.s[:-1] / self.mean).excess / self.mean**2, min(second / 2, 1e300))

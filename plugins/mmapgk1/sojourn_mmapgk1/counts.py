@@ -64,10 +64,10 @@ class Census:
             jobs, queued = jobs + total * weight, queued + total
         return [jobs, queued]
 
-    def _summed(self, z: Vector, basis: Eigen, rows: Matrix, values: Matrix, tails: Matrix) -> list[Matrix]:
-        """By point and eigenvalue. `rows` holds f at each, and the laws' `values` and `tails` are stacked by law."""
-        columns = basis.vectors.swapaxes(1, 2) * basis.inverse.sum(axis=2)[:, :, None]
-        return self._behind(z[:, None], lambda mark: ((rows @ mark) * columns).sum(axis=2), values, tails)
+    def _summed(self, z: Vector, vectors: Matrix, rows: Matrix, values: Matrix, tails: Matrix) -> Matrix:
+        """By point and eigenvector. `rows` holds f at each, and the laws' `values` and `tails` are stacked by law."""
+        columns = vectors.swapaxes(1, 2)
+        return np.array(self._behind(z[:, None], lambda mark: ((rows @ mark) * columns).sum(axis=2), values, tails))
 
     def _transforms(self, basis: Eigen) -> tuple[Matrix, Matrix, Matrix, Matrix]:
         arith, shape = self.arith, basis.values.shape
@@ -96,12 +96,16 @@ class Census:
         arrivals, eps = self._arrivals(z), self.arith.eps
         basis = eigen(arrivals, self.arith)
         rows, errors, values, tails = self._transforms(basis)
-        terms = np.array(self._summed(z, basis, rows, values, tails))
-        # An eigenvalue is known to eps times the norm, and a term changes on the scale of its distance from the pole.
+        terms, shares = self._summed(z, basis.vectors, rows, values, tails), basis.inverse.sum(axis=2)
+        slips = abs(self._summed(abs(z), abs(basis.vectors), errors + 4 * eps * abs(rows), abs(values), abs(tails)))
+        # The basis is off by its residual, and a term changes on the scale of its distance from the pole.
+        residual = abs(basis.inverse @ (arrivals @ basis.vectors - basis.vectors * basis.values[:, None]))
         distance = abs(self.workload.decay - basis.values) + (1 - self.inputs.load) / max(self.inputs.means) / 8
-        drift = abs(arrivals).max(axis=(1, 2))[:, None] * abs(basis.inverse).max(axis=2) / distance
-        relative = eps * (4 + drift) + errors.sum(axis=2) / abs(rows).sum(axis=2)
-        return np.concatenate([terms.sum(axis=2), (abs(terms) * relative).sum(axis=2)])
+        drift = (residual @ abs(shares)[:, :, None])[:, :, 0] + eps * abs(shares) * abs(arrivals).max(axis=(1, 2))[
+            :, None
+        ]
+        drift = drift / distance + eps * abs(basis.inverse).sum(axis=2)
+        return np.concatenate([(terms * shares).sum(axis=2), (slips * abs(shares) + abs(terms) * drift).sum(axis=2)])
 
     def _growth(self, z: Vector) -> Vector:
         stack = np.tensordot(z[:, None] ** np.arange(len(self._blocks)), self._blocks.astype(float), 1)
@@ -170,7 +174,7 @@ class Census:
         rows[at] = polynomial(expansion.rows, small[:, None])
         for law, terms in enumerate(expansion.laws):
             values[law][at], tails[law][at] = polynomial(terms[:-1], small), polynomial(terms[1:], small)
-        return np.array(self._summed(z, basis, rows, values, tails)).sum(axis=2)
+        return (self._summed(z, basis.vectors, rows, values, tails) * basis.inverse.sum(axis=2)).sum(axis=2)
 
     def _taylor(self, function: Callable[[Vector], Matrix | None], radius: float, order: int) -> list[Vector] | None:
         """Taylor coefficients from a circle around 1. The last ones on it show the noise and the aliasing."""
