@@ -154,3 +154,10 @@ def test_transients_agree_with_simulation(kind, seed, start):
                     x if isinstance(x, float) else x.mean() for x in (getattr(ours, metric), getattr(theirs, metric))
                 )
                 assert abs(a - b) <= 2.5 * half_widths[metric][index] + 2e-3
+
+
+def test_a_shape_that_is_too_costly_says_so_and_keeps_its_mean():
+    result = solve(ring(26, EXP, sj.Erlang(2, 0.9), sj.Erlang(3, 0.8), EXP))
+    assert result.sojourn_time.mean() == pytest.approx(26 / result.throughput, rel=1e-12)
+    with pytest.warns(sj.ApproximationWarning, match="following one job"):
+        assert result.sojourn_time.ppf(0.99) > result.sojourn_time.mean()

@@ -21,9 +21,11 @@ from sojourn_ctmc.explore import TooLarge
 from sojourn_ctmc.layout import QUEUE, layout_of, loses_under_way
 from sojourn_ctmc.parts import Parts
 from sojourn_ctmc.station import QUIT
+from sojourn_ctmc.stays import Absorption
 
 T = TypeVar("T", bound=Truncated)
 
+_SHAPE_SECONDS = 5  # beyond, a network gives an approximate shape
 _FINEST = 1e-290
 _SEVERAL = (
     "the order of the jobs never mixes fully, so the steady state depends on it; this is the mean over a random start"
@@ -134,19 +136,21 @@ class Analysis:
         mean = self._number(lambda solved: _by_little(solved, place, metric), longest)
         return DeferredTime(mean, lambda: self._shape(place, metric, mean), self.arith, None)
 
-    def _followed(self, place: Place, metric: str) -> Time:
+    def _followed(self, place: Place, metric: str, *, can_guess: bool = False) -> Time:
         def cut(missing: float) -> Cut:
             solved = self._within(missing)
             return Cut(time if solved is self.first else solved.stays(place).time(metric), solved.above)
 
         time = self.first.stays(place).time(metric)
+        if can_guess and isinstance(time, Absorption):
+            time.check_pace(_SHAPE_SECONDS)
         if not self.first.above or time.approximation or time.upper < math.inf:
             return time
         return DeepeningTime(cut, self.arith, self.tol)
 
     def _shape(self, place: Place, metric: str, mean: Number) -> Time:
         try:
-            return self._followed(place, metric)
+            return self._followed(place, metric, can_guess=isinstance(self.model, Network))
         except TooLarge as error:
             if isinstance(self.model, Queue):
                 raise Unavailable(f"gives only its mean: {error}") from None

@@ -15,6 +15,7 @@ from sojourn_ctmc import sizing
 
 _TINY = 1e-280  # smaller entries may have lost digits to underflow
 _NOISE = 1e-15
+_SMALL = 1000  # states; up to here no fill is too much
 _PASSES = 24
 _MAX_ITERATIONS = 250
 _DROPPINGS = (1e-2, 1e-4)  # what an incomplete LU leaves out, in the order tried
@@ -50,11 +51,14 @@ class Factors:
     def __init__(self, chain: SparseChain, tol: float) -> None:
         order = len(chain.exits)
         self._tol, self.error, self.iterations = tol, 0.0, 0
-        self._moves = sparse.csr_array((chain.rates, (chain.sources, chain.targets)), (order, order))
+        moves = sparse.csr_array((chain.rates, (chain.sources, chain.targets)), (order, order))
+        # An incomplete LU is quick and close only if neighbouring states have nearby numbers.
+        self._order = csgraph.reverse_cuthill_mckee(moves) if order > _SMALL else np.arange(order)
+        self._moves = moves[self._order][:, self._order] if order > _SMALL else moves
         self._long = self._moves.astype(np.longdouble)
-        self._outflow = self._long.sum(axis=1) + chain.exits
+        self._outflow = self._long.sum(axis=1) + chain.exits[self._order]
         self._matrix = sparse.diags_array(self._outflow.astype(float)) - self._moves
-        seconds = sizing.direct_seconds(order, _widest_cut(self._moves)) if order > 1000 else 0.0
+        seconds = sizing.direct_seconds(order, _widest_cut(self._moves)) if order > _SMALL else 0.0
         self._droppings = [
             *_DROPPINGS * (seconds > sizing.iterative_seconds(order)),
             *[0] * (seconds < sizing.MOST_SECONDS),
@@ -67,7 +71,13 @@ class Factors:
 
     def solve(self, given: Vector, *, left: bool) -> Vector:
         """The solution for a right-hand side that is not negative; of x A = b if `left`, else of A x = b."""
-        while given.any():
+        found = np.zeros(len(given))
+        if given.any():
+            found[self._order] = self._by_best_means(given[self._order], left)
+        return found
+
+    def _by_best_means(self, given: Vector, left: bool) -> Vector:
+        while True:
             try:
                 self._factors = self._factors or _lu(self._matrix, "MMD_AT_PLUS_A", self._droppings[0])
                 with np.errstate(all="ignore"):
@@ -76,7 +86,6 @@ class Factors:
                 if len(self._droppings) == 1:
                     raise
                 self._droppings, self._factors = self._droppings[1:], None
-        return given
 
     def _correction(self, given: Vector, found: Vector, left: bool) -> Vector:
         residual = given + (self._long.T if left else self._long) @ found - self._outflow * found
@@ -159,4 +168,4 @@ def surely_likeliest(chain: SparseChain) -> int:
 
 def rounding(order: int) -> float:
     """What rounding the rates does to a chain of this size."""
-    return (32 + 8 * order**0.5) * DOUBLE.eps
+    return (64 + 32 * order**0.5) * DOUBLE.eps

@@ -19,10 +19,11 @@ from sojourn_ctmc.parts import FIELD
 from sojourn_ctmc.stationary import Solver, among, inflow, solver_for
 from sojourn_ctmc.tagging import FATES, Follower, Tagger
 
+_SMALL = 2000
 _FITTED = "the total wait is fitted to its first three moments"
 
 
-class _Absorption(AbsorptionTime):
+class Absorption(AbsorptionTime):
     """These chains are not banded, so their moments come from the general solver."""
 
     @lazy
@@ -31,6 +32,12 @@ class _Absorption(AbsorptionTime):
 
     def accumulated(self, rewards: Vector) -> Vector:
         return self._solver.solve(rewards, left=False)
+
+    def check_pace(self, seconds: float) -> None:
+        """Raises `TooLarge` if uniformization out to a far quantile would take longer, and the chain is not small."""
+        steps = float(self.chain.outflow().max() * (10 * self.scale() + self.moment(2) / self.moment(1)))
+        if self.order > _SMALL and steps * 2e-9 * (len(self.chain.rates) + 3 * self.order) > seconds:
+            raise TooLarge(f"following one job would take {steps:.1g} steps on {self.order:,} states")
 
 
 class Stays:
@@ -118,12 +125,12 @@ class Stays:
     def time(self, metric: str) -> Time:
         chain, waiting = self._given("served", *["abandons"] * (metric != "served_waiting_time"))
         if metric == "sojourn_time":
-            return _Absorption(chain, self._tol)
+            return Absorption(chain, self._tol)
         if not waiting.any():
             return Atoms.at(0, self.arith)
         if self._place[0] is None:
             return self._total_wait(chain, waiting)
-        return _Absorption(
+        return Absorption(
             among(chain, waiting)._replace(at_zero=chain.initial[~waiting].sum() + self.arith.zero), self._tol
         )
 
