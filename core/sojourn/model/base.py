@@ -52,6 +52,8 @@ def law(value: Any) -> Law:
 
 
 def source(value: Any) -> Source:
+    if isinstance(value, Source):
+        return value
     built: Source = law(value) if is_scipy(value) else build(value, (Source,), "a law or a process, with its kind")
     return built
 
@@ -73,7 +75,7 @@ def one_or_by_class(one: Callable[[Any], Any], each: Callable[[Any], Any], value
 
 def by_path(field: str, value: Any) -> Iterable[tuple[str, Any]]:
     """A source, or each in a table by class, with its dotted path."""
-    if isinstance(value, Mapping):
+    if isinstance(value, values.TABLE):
         return [(f"{field}.{name}", entry) for name, entry in value.items()]
     return [] if value is None else [(field, value)]
 

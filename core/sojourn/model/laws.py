@@ -15,7 +15,7 @@ from sojourn.numerics import moment_match
 from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Number, Vector
 from sojourn.numerics.distributions import Variable
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import norm, occupancy, reachable, with_diagonal
+from sojourn.numerics.linalg import largest, least, norm, occupancy, reachable, row_sums, with_diagonal
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 from sojourn.numerics.streams import Phases, Stream
@@ -36,6 +36,12 @@ class Law(Source):
         return self._phases(arith)
 
     @per_arith
+    def phase_times(self, arith: Arith) -> Matrix:
+        """The mean time in each phase, from each: (-S)⁻¹, or in slots (I - S)⁻¹."""
+        _, generator, exits = self.phase_form(arith)
+        return arith.inv(-generator) if self.is_rational else occupancy(generator, exits, arith)
+
+    @per_arith
     def stream(self, arith: Arith) -> Stream:
         return Stream.renewal(self.phase_form(arith), arith)
 
@@ -54,10 +60,9 @@ class Law(Source):
         written = self._written_mean()
         if written is not None:
             return arith.number(written)
-        if not self.order or self.is_rational:
+        if not self.order:
             return self.variable(arith).moment(1)
-        initial, moves, exits = self.phase_form(arith)
-        return sum((initial @ occupancy(moves, exits, arith)).tolist())
+        return sum(self.phase_form(arith).initial.dot(self.phase_times(arith)).tolist())
 
     def _written_mean(self) -> Written | None:
         return None
@@ -108,14 +113,16 @@ def _shortfall(rows: Matrix, total: int) -> Vector:
 def _exits(rows: Matrix, total: int, arith: Arith) -> Vector:
     """The shortfall of each row, by plain subtraction where that loses under two digits."""
     if arith.native and rows.dtype != object:
-        short = total - rows.sum(axis=1)
-        if np.count_nonzero(abs(short) * 100 > abs(rows).max(axis=1)) == np.count_nonzero(short):
+        short, sizes = total - row_sums(rows), abs(rows)
+        if least(short) * 100 > largest(sizes):
+            return short
+        if np.count_nonzero(abs(short) * 100 > sizes.max(axis=1)) == np.count_nonzero(short):
             return short
     return arith.array(_shortfall(rows, total))
 
 
 def _check_absorbing(field: str, initial: Vector, rows: Matrix, exits: Vector, total: int) -> None:
-    if np.count_nonzero(exits > 0) == len(exits):
+    if least(exits) > 0:
         return
     over = exits < -SLACK * abs(DOUBLE.array(rows)).max(axis=1)
     if over.any():
@@ -284,7 +291,8 @@ class PhaseType(Law):
         return _order(self.initial, self.generator)
 
     def _phases(self, arith: Arith) -> Phases:
-        exits = np.maximum(self._exits(arith), arith.zero)
+        exits = self._exits(arith)
+        exits = exits if least(exits) >= 0 else np.maximum(exits, arith.zero)
         return _trimmed(self.order, arith.array(self.initial), with_diagonal(arith.array(self.generator), exits), exits)
 
     def scaled(self, factor: Written) -> Self:
@@ -388,7 +396,7 @@ class _Slots(Law):
 
     def variable(self, arith: Arith = DOUBLE) -> Variable:
         initial, transitions, exits = self.phase_form(arith)
-        total = occupancy(transitions, exits, arith)
+        total = self.phase_times(arith)
         slots = MatrixGeometricCount(arith.zeros(1), initial, transitions, arith, closing=exits, total=total)
         slots.lower = 1
         return slots

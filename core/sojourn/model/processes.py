@@ -17,7 +17,7 @@ from sojourn.model.struct import keyed, per_arith
 from sojourn.model.values import SLACK, Written, exact, multiplied, same_size
 from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Number, SingularError, Vector
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import reachable, with_diagonal
+from sojourn.numerics.linalg import reachable, row_sums, with_diagonal
 from sojourn.numerics.streams import Stream
 
 Marks = Sequence[Sequence[Matrix]]
@@ -36,7 +36,7 @@ class Process(Source):
 
     @lazy
     def max_batch(self) -> int:
-        return max(len(_used(mark)) for mark in self._written()[1])
+        return max(map(len, map(_used, self._written()[1])))
 
     @lazy
     def is_renewal(self) -> bool:
@@ -44,6 +44,9 @@ class Process(Source):
         if self.order == 1 or self.max_batch > 1 or len(marks) > 1:
             return self.order == 1
         moves = DOUBLE.array(marks[0][0])
+        (a, b), (c, d) = moves[:2, :2].tolist()
+        if abs(a * d - b * c) > 1e-13 * abs(a * d):  # one minor usually settles it
+            return False
         sizes = abs(moves)
         row, column = divmod(int(sizes.argmax()), self.order)
         rank_one = moves[:, column, None] * (moves[row] / moves[row, column])
@@ -52,13 +55,13 @@ class Process(Source):
     @per_arith
     def stream(self, arith: Arith) -> Stream:
         written, by_class = self._written()
-        marks = [[arith.array(d) for d in _used(mark)] for mark in by_class]
+        marks = [list(map(arith.array, _used(mark))) for mark in by_class]
         d0 = arith.array(written)
-        arriving = reduce(add, chain(*marks)).sum(axis=1)
+        arriving = row_sums(reduce(add, chain(*marks)))
         if not self.is_discrete:
             return Stream(with_diagonal(d0, arriving), marks, arith)
         # A diagonal of 0 cannot give way, so a row of probabilities is scaled to 1 instead.
-        totals = (d0.sum(axis=1) + arriving)[:, None]
+        totals = (row_sums(d0) + arriving)[:, None]
         return Stream(d0 / totals, [[d / totals for d in mark] for mark in marks], arith)
 
     def _validate(self, fields: Mapping[str, Matrix]) -> None:
@@ -66,14 +69,14 @@ class Process(Source):
         d0 = DOUBLE.array(self._written()[0])
         for name, matrix in fields.items():
             same_size(name, matrix, "d0", d0)
-        blocks = np.array([d0, *map(DOUBLE.array, fields.values())])
+        blocks = list(map(DOUBLE.array, fields.values()))
         others = next(iter(fields)).split("[")[0].split(".")[0]
-        if not np.count_nonzero(blocks[1:]):
+        if not any(map(np.count_nonzero, blocks)):
             raise ModelError("is all zero, so nothing ever happens", others)
-        sizes = abs(blocks).max(axis=0)
-        _check_rows(blocks.sum(axis=(0, 2)), sizes, int(self.is_discrete), "d0", f"d0 + {others}")
+        moves = reduce(add, blocks, d0)
+        _check_rows(row_sums(moves), [d0, *blocks], int(self.is_discrete), "d0", f"d0 + {others}")
         if not self.is_rational:
-            _check_irreducible(sizes, "d0")
+            _check_irreducible(moves, "d0")
 
     def scaled(self, factor: Written) -> Self:
         if self.is_discrete:
@@ -95,17 +98,17 @@ def _used(batches: Sequence[Matrix]) -> Sequence[Matrix]:
     return batches[:length]
 
 
-def _check_rows(sums: Vector, sizes: Matrix, total: int, field: str, what: str) -> None:
+def _check_rows(sums: Vector, blocks: Sequence[Matrix], total: int, field: str, what: str) -> None:
     for row, found in enumerate(sums.tolist()):
         miss = abs(found - total) / SLACK
-        if miss > sizes[row, row] and miss > sizes[row].max():
+        if miss > abs(blocks[0].item(row, row)) and miss > max(abs(block[row]).max() for block in blocks):
             raise ModelError(f"row {row} of {what} sums to {found:.12g}, not {total}", field)
 
 
-def _check_irreducible(sizes: Matrix, field: str) -> None:
-    if np.count_nonzero(sizes) == sizes.size:
+def _check_irreducible(moves: Matrix, field: str) -> None:
+    if np.count_nonzero(moves) == moves.size:
         return
-    links = sizes > 0
+    links = moves > 0
     first = np.arange(len(links)) == 0
     for direction, phrase in ((links, "is never reached from"), (links.T, "never leads back to")):
         seen = reachable(direction, first)
@@ -159,8 +162,8 @@ class MMPP(Process):
         if not np.count_nonzero(self.rates):
             raise ModelError("is all zero, so nothing ever happens", "rates")
         generator = DOUBLE.array(self.generator)
-        _check_rows(generator.sum(axis=1), sizes := abs(generator), 0, "generator", "the generator")
-        _check_irreducible(sizes, "generator")
+        _check_rows(row_sums(generator), [generator], 0, "generator", "the generator")
+        _check_irreducible(generator, "generator")
 
     def _written(self) -> tuple[Matrix, Marks]:
         return self.generator, [[np.diag(self.rates)]]

@@ -1,6 +1,5 @@
 """A single station with its arrivals, and identical stations behind a fork."""
 
-from collections.abc import Mapping
 from functools import reduce
 from math import prod
 from typing import Any, ClassVar, Self
@@ -16,7 +15,7 @@ from sojourn.model.processes import MMAP
 from sojourn.model.source import Source
 from sojourn.model.station import Facility, service_key
 from sojourn.model.struct import keyed, per_arith
-from sojourn.model.values import Written
+from sojourn.model.values import TABLE, Written
 from sojourn.numerics.arith import DOUBLE, Arith, Number
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.streams import Stream
@@ -48,9 +47,9 @@ class Queue(Facility, Model):
 
     @lazy
     def class_names(self) -> tuple[str, ...]:
-        if isinstance(self.arrival, Mapping | MMAP):
+        if isinstance(self.arrival, (*TABLE, MMAP)):
             return tuple(self.arrival.marks if isinstance(self.arrival, MMAP) else self.arrival)
-        return tuple(self.service) if isinstance(self.service, Mapping) and len(self.service) == 1 else (UNNAMED_CLASS,)
+        return tuple(self.service) if isinstance(self.service, TABLE) and len(self.service) == 1 else (UNNAMED_CLASS,)
 
     @lazy
     def sources(self) -> tuple[Source, ...]:
@@ -61,12 +60,12 @@ class Queue(Facility, Model):
     @lazy
     def services(self) -> tuple[Any, ...]:
         """The law or process that serves each class."""
-        return tuple(self.service_of(name, self.time) for name in self.class_names)
+        return tuple([self.service_of(name, self.time) for name in self.class_names])
 
     @lazy
     def arrival_order(self) -> int:
         """The phases of `arrivals()`; 0 if some stream has none."""
-        return prod(source.order for source in self.sources)
+        return prod([source.order for source in self.sources])
 
     @per_arith
     def arrivals(self, arith: Arith) -> Stream:
@@ -75,18 +74,18 @@ class Queue(Facility, Model):
             raise TypeError("slotted streams can arrive together, so they do not form one marked stream")
         return reduce(Stream.beside, [source.stream(arith) for source in self.sources])
 
-    def arrival_rates(self, arith: Arith = DOUBLE) -> list[Number]:
+    @per_arith
+    def arrival_rates(self, arith: Arith) -> list[Number]:
         """Jobs offered per time unit, by class."""
-        if not isinstance(self.arrival, MMAP):
-            return [source.job_rate(arith) for source in self.sources]
-        with arith.active():
+        if isinstance(self.arrival, MMAP):
             return self.arrivals(arith).rates
+        return [source.job_rate(arith) for source in self.sources]
 
-    def offered_work(self, arith: Arith = DOUBLE) -> dict[str, Number]:
+    @per_arith
+    def offered_work(self, arith: Arith) -> dict[str, Number]:
         """Arrival rate times mean service time, by class."""
-        with arith.active():
-            rates = zip(self.class_names, self.arrival_rates(arith), self.services, strict=True)
-            return {name: rate * stability.work_per_job(service, arith) for name, rate, service in rates}
+        rates = zip(self.class_names, self.arrival_rates(arith), self.services, strict=True)
+        return {name: rate * stability.work_per_job(service, arith) for name, rate, service in rates}
 
     def load(self, arith: Arith = DOUBLE) -> Number:
         """The work offered over the work that the station does when crowded; at a delay station, the work offered."""
@@ -104,23 +103,27 @@ class Queue(Facility, Model):
             found.add(Feature.SLOTS)
         return frozenset(found)
 
+    @lazy
+    def is_constant(self) -> bool:
+        """Whether all arrivals and services were given as deterministic."""
+        given = (*base.by_path("", self.arrival), *base.by_path("", self.service))
+        return all([isinstance(entry, Deterministic) for _, entry in given])
+
     def simplified(self) -> "Queue":
         if self.retrial and self.discipline == "delay" and self.capacity is None:
             return self.replace(retrial=None)  # nobody is ever blocked
-        if isinstance(self.capacity, Mapping) and len(self.class_names) == 1:
+        if isinstance(self.capacity, TABLE) and len(self.class_names) == 1:
             (room,) = self.capacity.values()
             return self.replace(capacity=room) if room >= self.servers else self
         return self
 
     def check_stable(self) -> None:
-        given = [entry for _, entry in (*base.by_path("", self.arrival), *base.by_path("", self.service))]
-        is_clockwork = all(isinstance(entry, Deterministic) for entry in given)
         if self.retrial and self.time == "continuous":
             from sojourn.model import orbit_drift  # it builds on this module
 
             if orbit_drift.can_test(self):
                 return orbit_drift.check_orbit(self)
-        stability.check_station(self, self.offered_work, "the queue", steady_at_one=is_clockwork)
+        stability.check_station(self, self.offered_work, "the queue", steady_at_one=self.is_constant)
 
     def rewritten(self, rewrite: Rewrite) -> Self:
         arrival = base.rewrite_field(rewrite, "arrival", "arrival", self.arrival)

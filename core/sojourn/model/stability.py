@@ -45,11 +45,12 @@ def check_station(
             staying = 1 - arith.number(station.retrial.balk) if station.retrial else 1
             return total * staying / top_speed(station, arith)
 
-    if math.inf in work(DOUBLE).values():
+    offered = work(DOUBLE).values()
+    if math.inf in offered:
         raise UnstableError(
             f"{what} is unstable: a service law has an infinite mean, so the load is infinite", math.inf
         )
-    if station.discipline == "delay" and station.speeds is None:
+    if station.speeds is None and (station.discipline == "delay" or sum(offered) < (1 - _CLOSE) * station.servers):
         return
     load = load_in(DOUBLE)
     if abs(load - 1) < _CLOSE:

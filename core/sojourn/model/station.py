@@ -11,7 +11,7 @@ from sojourn.model.features import Feature
 from sojourn.model.laws import Law
 from sojourn.model.source import Source
 from sojourn.model.struct import Struct, build, keyed
-from sojourn.model.values import Written
+from sojourn.model.values import TABLE, Written
 from sojourn.numerics.arith import DOUBLE, Arith, Number, Vector
 
 _DISCIPLINES = {
@@ -133,18 +133,18 @@ class Facility(Struct):
 
     def service_of(self, job_class: str, time: str = "continuous") -> Source:
         service: Source = base.as_used(
-            self.service[job_class] if isinstance(self.service, Mapping) else self.service, time
+            self.service[job_class] if isinstance(self.service, TABLE) else self.service, time
         )
         return service
 
     def patience_of(self, job_class: str, time: str = "continuous") -> Law | None:
         """None if the class has no patience or never waits."""
-        patience = self.patience.get(job_class) if isinstance(self.patience, Mapping) else self.patience
+        patience = self.patience.get(job_class) if isinstance(self.patience, TABLE) else self.patience
         return base.as_used(patience, time) if self.makes_wait else None
 
     def capacity_of(self, job_class: str) -> int | None:
         """The most jobs of this class that can be present."""
-        return self.capacity.get(job_class) if isinstance(self.capacity, Mapping) else self.capacity
+        return self.capacity.get(job_class) if isinstance(self.capacity, TABLE) else self.capacity
 
     def busy(self, jobs: int) -> int:
         """The servers that are busy with this many jobs present."""
@@ -176,7 +176,7 @@ class Facility(Struct):
     def _check_classes(self, visiting: Sequence[str], known: Iterable[str]) -> None:
         for key in ("service", "capacity", "patience", "priorities"):
             table = getattr(self, key)
-            if isinstance(table, Mapping | tuple):
+            if table is not None and isinstance(table, (*TABLE, tuple)):
                 for name in table:
                     if name not in known:
                         raise unknown("class", name, known, key)
@@ -237,4 +237,4 @@ def _patience_features(by_class: Sequence[Law | None]) -> set[Feature]:
 
 
 def _differ(laws: Sequence[Any]) -> bool:
-    return any(law != laws[0] for law in laws[1:])
+    return len(laws) > 1 and any(law != laws[0] for law in laws[1:])

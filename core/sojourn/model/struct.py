@@ -26,15 +26,16 @@ class Struct:
 
     def __new__(cls, /, *values: Any, **keys: Any) -> Self:
         known, required, positional = _keys(cls)  # type: ignore[arg-type]
+        placed = positional[: len(values)]
         for key in keys:
             if key not in known:
                 raise unknown(f"key of {cls.kind}", key, known)
-        if len(values) > len(positional) or not keys.keys().isdisjoint(positional[: len(values)]):
+        if len(values) > len(positional) or (keys and not keys.keys().isdisjoint(placed)):
             raise ModelError(f"give each key of {cls.kind} once, by name: {', '.join(known)}")
         for key in required:
-            if key not in keys and key not in positional[: len(values)]:
+            if key not in placed and key not in keys:
                 raise ModelError(f"is missing; {cls.kind} needs {', '.join(required)}", key)
-        return super().__new__(cls)
+        return object.__new__(cls)
 
     @classmethod
     def __attrs_init_subclass__(cls) -> None:
@@ -103,13 +104,15 @@ def keyed(cls: type, fields: list[Any]) -> list[Any]:
 def per_arith(method: Callable[[S, Arith], T]) -> Callable[..., T]:
     """Keeps a method's result for each arithmetic (double by default), and computes it at that precision."""
 
+    in_double = f"{method.__name__} in double"
+
     @wraps(method)
     def kept(self: S, arith: Arith = DOUBLE) -> T:
-        key = f"{method.__name__} in {arith.name}"
-        if key not in self.__dict__:
+        known, key = self.__dict__, in_double if arith is DOUBLE else f"{method.__name__} in {arith.name}"
+        if key not in known:
             with arith.active():
-                self.__dict__[key] = method(self, arith)
-        value: T = self.__dict__[key]
+                known[key] = method(self, arith)
+        value: T = known[key]
         return value
 
     return kept
@@ -121,9 +124,9 @@ def _spelling(kind: str) -> str:
 
 def is_struct(value: Any) -> bool:
     """Whether a value is one struct, and not a table of them by name."""
-    return not isinstance(value, Mapping) or any(
-        isinstance(key, str) and key.lower() == "kind" and isinstance(entry, str) for key, entry in value.items()
-    )
+    if isinstance(value, Struct) or not isinstance(value, Mapping):
+        return True
+    return any(isinstance(key, str) and key.lower() == "kind" and isinstance(kind, str) for key, kind in value.items())
 
 
 def build(value: Any, bases: tuple[type, ...], what: str, default: type | None = None) -> Any:

@@ -17,9 +17,11 @@ import numpy as np
 
 from sojourn.errors import ModelError, brief, unknown
 from sojourn.numerics.arith import Matrix, Vector
+from sojourn.numerics.linalg import is_markovian, least
 
 T = TypeVar("T")
 Written: TypeAlias = Any  # float or Fraction
+TABLE = (MappingProxyType, dict)  # a checked table by name; testing for these is far quicker than for `Mapping`
 
 MAX_ORDER = 5_000
 MAX_WHOLE = 10**9
@@ -73,7 +75,7 @@ def probability(value: Any) -> Written:
 
 
 def whole(value: Any, least: int = 0, most: int = MAX_WHOLE) -> int:
-    checked: Any = value if isinstance(value, Integral) and not isinstance(value, bool) else number(value)
+    checked: Any = value if isinstance(value, (int, Integral)) and not isinstance(value, bool) else number(value)
     if checked != int(checked) or checked < least:
         raise ModelError(f"must be a whole number of at least {least}, not {brief(value)}")
     if checked > most:
@@ -140,12 +142,12 @@ def _machine(value: Any, ndim: int) -> Matrix | None:
         array = np.array(value, dtype=float) if plain else None
     except OverflowError:
         return None
-    return array if array is not None and array.size and np.vdot(array, array) < 2**106 else None
+    return array if array is not None and array.size and np.vdot(array, array) < 2.0**106 else None
 
 
 def _frozen(entries: Any) -> Matrix:
     array = np.asarray(entries)
-    array.flags.writeable = False
+    array.setflags(False)
     return array
 
 
@@ -164,9 +166,9 @@ def matrix(value: Any) -> Matrix:
         raise ModelError("must not be empty")
     if len(rows) > MAX_ORDER:
         raise ModelError(f"has {len(rows):,} phases, and the limit is {MAX_ORDER:,}; use a smaller representation")
-    for index, row in enumerate(rows if array is None else rows[:1]):
-        if len(row) != len(rows):
-            raise ModelError(f"must be square, but has {len(rows)} rows and {len(row)} entries in row {index}")
+    for index, width in enumerate(map(len, rows) if array is None else array.shape[1:]):
+        if width != len(rows):
+            raise ModelError(f"must be square, but has {len(rows)} rows and {width} entries in row {index}")
     return _frozen(rows)
 
 
@@ -177,10 +179,14 @@ def require(holds: Any, array: Matrix, rule: str) -> None:
         raise ModelError(f"{rule}, but is {array[place]}", "".join(f"[{index}]" for index in place))
 
 
-def amounts(value: Any) -> Vector:
-    array = vector(value)
-    require(array >= 0, array, "must not be negative")
+def _not_negative(array: Matrix) -> Matrix:
+    if least(array) < 0:
+        require(array >= 0, array, "must not be negative")
     return array
+
+
+def amounts(value: Any) -> Vector:
+    return _not_negative(vector(value))
 
 
 def positives(value: Any) -> Vector:
@@ -190,21 +196,21 @@ def positives(value: Any) -> Vector:
 
 
 def rate_matrix(value: Any) -> Matrix:
-    array = matrix(value)
-    require(array >= 0, array, "must not be negative")
-    return array
+    return _not_negative(matrix(value))
 
 
 def generator_matrix(value: Any) -> Matrix:
     array = matrix(value)
-    holds = array >= 0
-    holds.flat[:: len(array) + 1] = True
-    require(holds, array, "must not be negative off the diagonal")
+    if not is_markovian(array):
+        require((array >= 0) | np.eye(len(array), dtype=bool), array, "must not be negative off the diagonal")
     return array
 
 
 def unit_sum(value: Any) -> Vector:
-    array = vector(value)
+    return _summing_to_one(vector(value))
+
+
+def _summing_to_one(array: Vector) -> Vector:
     entries = array.tolist()
     if abs(sum(entries) - 1) > SLACK * max(1, *map(abs, entries)):
         raise ModelError(f'must sum to 1, not {float(array.sum()):.12g} (a third is written "1/3")')
@@ -212,7 +218,7 @@ def unit_sum(value: Any) -> Vector:
 
 
 def distribution(value: Any) -> Vector:
-    return unit_sum(amounts(value))
+    return _summing_to_one(amounts(value))
 
 
 def same_size(field: str, array: Matrix, other_field: str, other: Matrix) -> None:

@@ -59,7 +59,7 @@ class Arith:
 
     def active(self) -> AbstractContextManager[Any]:
         """Sets this thread's precision. The core enters it around every call into a plugin."""
-        return nullcontext()
+        return _NO_CONTEXT
 
     def number(self, value: Any) -> Number:
         """A real number in this arithmetic. A float means the decimal that it spells."""
@@ -83,7 +83,7 @@ class Arith:
 
     def eye(self, order: int) -> Matrix:
         eye = self.zeros((order, order))
-        eye.flat[:: order + 1] = self.one
+        eye.ravel()[:: order + 1] = self.one
         return eye
 
     def solve(self, a: Matrix, b: Matrix) -> Matrix:
@@ -93,7 +93,7 @@ class Arith:
                 return np.linalg.solve(a, b)
         except np.linalg.LinAlgError:
             raise SingularError from None
-        *_, x, info = lapack.dgesv(a, b)
+        _, _, x, info = lapack.dgesv(a, b)
         if info:
             raise SingularError
         return x
@@ -158,6 +158,7 @@ class Arith:
 # numpy and scipy each ship a BLAS with its own threads, which fight when calls alternate.
 # So scipy's cheap entry point serves only the orders that run on one thread.
 _DIRECT_ORDER = 48
+_NO_CONTEXT = nullcontext()
 
 DOUBLE = Arith()
 

@@ -1,7 +1,8 @@
 """One server with unlimited room, between two batch Markovian processes, in continuous time or in slots."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import accumulate
 from operator import add
 
 import numpy as np
@@ -9,9 +10,8 @@ import numpy as np
 from sojourn.numerics import qbd, skip_free
 from sojourn.numerics.ages import Ages
 from sojourn.numerics.arith import Matrix, Number, SingularError, Vector
-from sojourn.numerics.distributions import tail_sums
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import kron, kron_sum, stationary
+from sojourn.numerics.linalg import kron, kron_sum, row_sums, stationary
 from sojourn.numerics.recurrence import Recurrence, RecurrentCount
 from sojourn.numerics.streams import Stream
 
@@ -20,6 +20,11 @@ def _krons(left: Matrix, right: Matrix) -> Matrix:
     """The Kronecker products of two stacks of matrices, one of which may have a single member."""
     order = left.shape[1] * right.shape[1]
     return (left[:, :, None, :, None] * right[:, None, :, None, :]).reshape(-1, order, order)
+
+
+def _from_each(blocks: Sequence[Matrix] | Matrix) -> list[Matrix]:
+    """The sums from each block to the last."""
+    return list(accumulate(blocks[::-1]))[::-1]
 
 
 def walk_blocks(arrivals: Stream, service: Stream, *, is_slotted: bool) -> tuple[Matrix, Matrix, Matrix]:
@@ -74,9 +79,9 @@ class BatchQueue:
             moves = kron_sum(arrivals.d0, resting, arith)
         else:
             moves = kron(arrivals.d0, service.d0 + service.d1 if is_running else arith.eye(service.order))
-            for batch, enough in zip(arrivals.batches, tail_sums(np.array(service.batches)), strict=False):
+            for batch, enough in zip(arrivals.batches, _from_each(service.batches), strict=False):
                 moves += kron(batch, enough)
-        for climb, fall in zip(self.factors.climbs, tail_sums(self.factors.falls), strict=False):
+        for climb, fall in zip(self.factors.climbs, _from_each(self.factors.falls), strict=False):
             moves += climb.dot(fall)
         return moves
 
@@ -87,7 +92,7 @@ class BatchQueue:
             # Periodic processes can lock into step in several ways. Each counts as often as an empty start leads to it.
             begun = self.service.phase @ self.service.d1
             laws = qbd.limit_laws(moves, kron(self.arrivals.phase, begun / begun.sum()), self.arith)
-        weights = self.walk.total.sum(axis=1)
+        weights = row_sums(self.walk.total)
         return reduce(add, [law * (share / law.dot(weights)) for share, law in laws])
 
     def _levels(self, count: int) -> Matrix:
@@ -125,9 +130,10 @@ class BatchQueue:
         walk = self.walk
         if not self.is_slotted:
             return RecurrentCount(self.idle.sum(keepdims=True), self.first, walk, self.tol)
-        sizes = np.array([self.arrivals.d0, *self.arrivals.batches]).sum(axis=2).repeat(self.service.order, axis=1)
+        moves = np.concatenate([self.arrivals.d0, *self.arrivals.batches])
+        sizes = row_sums(moves).repeat(self.service.order).reshape(-1, walk.order)
         levels, closing = self._levels(len(sizes)), self.arith.zeros(walk.size)
-        head = [levels[: n + 1].reshape(-1) @ sizes[n::-1].reshape(-1) for n in range(len(sizes))]
+        head = [levels[: n + 1].ravel().dot(sizes[n::-1].ravel()) for n in range(len(sizes))]
         for chances in sizes:
             closing = walk.back(closing)
             closing[: walk.order] += chances

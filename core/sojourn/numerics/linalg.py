@@ -1,21 +1,42 @@
 """Dense matrix basics, subtraction-free where the matrix belongs to a Markov chain."""
 
 import math
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
 from sojourn.numerics.arith import Arith, Matrix, Number, SingularError, Vector
 
-_SCALAR_ORDER = 4
+_SCALAR_ORDER = 5
 _SPLIT_ORDER = 100  # beyond it the split, which is all matrix products, is faster than LAPACK's inverse
+_ONES = np.ones(4096)
+
+
+# At small orders the time goes into calls, and numpy's reductions are among the dearest. These three avoid them.
+
+
+def row_sums(a: Matrix) -> Vector:
+    """The sums over the last axis."""
+    if a.ndim == 2 and a.dtype is _ONES.dtype and a.shape[1] <= len(_ONES):
+        return a.dot(_ONES[: a.shape[1]])
+    return np.add.reduce(a, -1)
+
+
+def least(a: Matrix) -> Number:
+    """The least entry."""
+    return a.flat[a.argmin()]
+
+
+def largest(a: Matrix) -> Number:
+    """The largest entry."""
+    return a.flat[a.argmax()]
 
 
 def kron(a: Matrix, b: Matrix) -> Matrix:
     """The Kronecker product of two matrices or of two vectors, at a fraction of `np.kron`'s overhead."""
     if a.ndim == 1:
-        return (a[:, None] * b).reshape(-1)
-    return (a[:, None, :, None] * b[None, :, None, :]).reshape(len(a) * len(b), a.shape[1] * b.shape[1])
+        return a[:, None].dot(b[None]).ravel()
+    return (a[:, None, :, None] * b[:, None]).reshape(len(a) * len(b), a.shape[1] * b.shape[1])
 
 
 def kron_sum(a: Matrix, b: Matrix, arith: Arith) -> Matrix:
@@ -25,27 +46,26 @@ def kron_sum(a: Matrix, b: Matrix, arith: Arith) -> Matrix:
 
 def norm(a: Matrix) -> float:
     """The largest absolute row sum of a matrix, or the largest absolute entry of a vector."""
-    return float((abs(a).sum(axis=1) if a.ndim == 2 else abs(a)).max(initial=0))
+    return float(largest(row_sums(abs(a)) if a.ndim == 2 else abs(a))) if a.size else 0.0
 
 
 def off_diagonal(a: Matrix) -> Matrix:
     """A copy with zeros on the diagonal."""
     rest = a.copy()
-    rest.flat[:: len(a) + 1] = 0 if a.dtype != object else rest.diagonal() * 0
+    rest.flat[:: len(a) + 1] = rest.diagonal() * 0 if a.dtype.hasobject else 0
     return rest
 
 
 def with_diagonal(rates: Matrix, exits: Vector | int = 0) -> Matrix:
     """`rates` with its diagonal rebuilt so that each row sums to minus `exits`."""
     generator = off_diagonal(rates)
-    generator.flat[:: len(rates) + 1] = -(generator.sum(axis=1) + exits)
+    generator.flat[:: len(rates) + 1] = -exits - row_sums(generator)
     return generator
 
 
 def is_markovian(generator: Matrix) -> bool:
     """Whether no entry off the diagonal is negative."""
-    negative = generator < 0
-    return bool(np.count_nonzero(negative) == np.count_nonzero(negative.diagonal()))
+    return len(generator) < 2 or not least(off_diagonal(generator)) < 0
 
 
 def occupancy(rates: Matrix, exits: Vector, arith: Arith) -> Matrix:
@@ -58,17 +78,19 @@ def occupancy(rates: Matrix, exits: Vector, arith: Arith) -> Matrix:
     order = len(rates)
     if 0 < order <= _SCALAR_ORDER:
         return np.array(_few_states(rates.tolist(), exits.tolist(), arith.one))
+    if not order:
+        return arith.zeros((0, 0))
     try:
         if order <= _SPLIT_ORDER:
             # The transpose is dominant by columns, so elimination does not pivot and subtracts on the diagonal alone.
             times = arith.inv(-with_diagonal(rates, exits).T).T
-            if abs(times @ exits - 1).max(initial=0) <= (16 + order) * arith.eps and times.min(initial=0) >= 0:
+            if largest(abs(times.dot(exits) - 1)) <= (16 + order) * arith.eps and least(times) >= 0:
                 return times
     except SingularError:
         pass  # the pivots cancelled; the split below finds out whether the chain can really get stuck
     half = order // 2
     across, back = rates[:half, half:], rates[half:, :half]
-    first = occupancy(rates[:half, :half], exits[:half] + across.sum(axis=1), arith)
+    first = occupancy(rates[:half, :half], exits[:half] + row_sums(across), arith)
     enter, stay = first @ across, back @ first
     second = occupancy(rates[half:, half:] + back @ enter, exits[half:] + stay @ exits[:half], arith)
     times = arith.zeros((order, order))
@@ -79,17 +101,22 @@ def occupancy(rates: Matrix, exits: Vector, arith: Arith) -> Matrix:
 
 def _few_states(rates: list[list[Number]], exits: list[Number], one: Number) -> list[list[Number]]:
     """`occupancy` one state at a time and in place, on lists: for a few states they are quicker than arrays."""
-    for k, row in enumerate(rates):
-        leaving = exits[k] + sum(row[k + 1 :])
+    states = range(len(rates))
+    for k in states:
+        row = rates[k]
+        leaving = sum(row[k + 1 :], exits[k])
         if leaving == 0:
             raise SingularError
         row[k] = one
-        row[:] = [rate / leaving for rate in row]
+        for j in states:
+            row[j] /= leaving
         out = exits[k] / leaving
-        for i, other in enumerate(rates):
+        for i in states:
             if i != k:
+                other = rates[i]
                 into, other[k] = other[k], 0
-                other[:] = [rate + into * share for rate, share in zip(other, row, strict=True)]
+                for j in states:
+                    other[j] += into * row[j]
                 exits[i] += into * out
     return rates
 
@@ -111,8 +138,8 @@ def stationary(generator: Matrix, arith: Arith) -> Vector:
     anchor = 0 if all(generator[1:, 0].tolist()) else recurrent_state(generator)
     rest = np.arange(order) != anchor if anchor else slice(1, None)
     others = generator[rest]
-    vector[rest] = generator[anchor, rest] @ occupancy(others[:, rest], others[:, anchor], arith)
-    return vector / vector.sum()
+    vector[rest] = generator[anchor, rest].dot(occupancy(others[:, rest], others[:, anchor], arith))
+    return vector / (sum(vector.tolist()) if order <= _SPLIT_ORDER else vector.sum())
 
 
 def reachable(links: Matrix, start: Vector) -> Vector:
@@ -140,6 +167,7 @@ def reciprocal_factorials(count: int, arith: Arith) -> Vector:
         return arith.array([arith.one / math.factorial(k) for k in range(count)])
 
 
+@lru_cache(maxsize=64)
 def taylor_terms(size: float, eps: float) -> int:
     """How many terms of the exponential series reach `eps` for an argument of this size."""
     count, term = 1, 1.0
@@ -156,16 +184,16 @@ def expm(a: Matrix, arith: Arith) -> Matrix:
     size = norm(a)
     squarings = max(0, math.frexp(size)[1] + 1) if size > 0.5 else 0
     small = a / arith.number(2**squarings)
-    terms = taylor_terms(min(size, 0.5), arith.eps)
+    terms = taylor_terms(0.5 if size > 0.125 else size, arith.eps)
     width = max(2, math.isqrt(terms))
     powers = [arith.eye(len(a)), small]
     while len(powers) <= width:
         powers.append(powers[-1].dot(small))
     weights = reciprocal_factorials(-(-terms // width) * width, arith)
-    pieces = (weights.reshape(-1, width) @ np.array(powers[:width]).reshape(width, -1)).reshape(-1, *a.shape)
+    pieces = weights.reshape(-1, width).dot(np.array(powers[:width]).reshape(width, -1)).reshape(-1, *a.shape)
     total = pieces[-1]
     for piece in pieces[-2::-1]:
         total = total.dot(powers[width]) + piece
     for _ in range(squarings):
-        total = total @ total
+        total = total.dot(total)
     return total

@@ -8,7 +8,17 @@ from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.distributions import Time
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import expm, is_markovian, norm, occupancy, reciprocal_factorials, taylor_terms
+from sojourn.numerics.linalg import (
+    expm,
+    is_markovian,
+    largest,
+    least,
+    norm,
+    occupancy,
+    reciprocal_factorials,
+    row_sums,
+    taylor_terms,
+)
 from sojourn.numerics.powers import Ladder
 from sojourn.numerics.quantiles import precision
 
@@ -42,7 +52,7 @@ class MatrixExponentialTime(Time):
 
     @lazy
     def _is_chain(self) -> bool:
-        return bool(self._exits_given and self.exits.min() >= 0 < self.closing.min() and is_markovian(self.generator))
+        return bool(self._exits_given and least(self.exits) >= 0 < least(self.closing) and is_markovian(self.generator))
 
     @lazy
     def _occupancy(self) -> Matrix:
@@ -52,8 +62,8 @@ class MatrixExponentialTime(Time):
 
     def moment(self, order: int) -> Number:
         while len(self._weighted) <= order:
-            self._weighted.append(len(self._weighted) * (self._weighted[-1] @ self._occupancy))
-        return self._weighted[order] @ self.closing
+            self._weighted.append(len(self._weighted) * self._weighted[-1].dot(self._occupancy))
+        return self._weighted[order].dot(self.closing)
 
     # The absorbing state is carried as a last phase, so that the cdf is a sum too.
     # A point is a whole number of steps, taken by the ladder, and a fraction, taken by a Taylor polynomial.
@@ -72,14 +82,14 @@ class MatrixExponentialTime(Time):
 
     @lazy
     def _start(self) -> Vector:
-        return np.concatenate([self.initial, [self.at_zero]])
+        return np.array([*self.initial.tolist(), self.at_zero])
 
     @lazy
     def _ladder(self) -> Ladder:
-        kept = np.concatenate([self.closing, [self.arith.one]])
+        kept = np.array([*self.closing.tolist(), self.arith.one])
 
         def conserve(square: Matrix) -> Matrix:
-            return square * (kept / (square @ kept))[:, None]
+            return square * (kept / square.dot(kept))[:, None]
 
         return Ladder(expm(self._one_step, self.arith), conserve if self._is_chain else None)
 
@@ -101,15 +111,18 @@ class MatrixExponentialTime(Time):
         if self.arith.rational and not x.any():
             return np.full(len(x), (self.initial @ self.closing, self.at_zero, self.initial @ self.exits)[readout])
         ladder = self._ladder
-        with np.errstate(over="ignore"):
-            steps = np.minimum(x / self._step, 1e300)  # every tail has underflowed long before
-        farthest = steps.max()
-        whole = steps.astype(np.int64) if self.arith.native and farthest < 2**62 else np.frompyfunc(_floor, 1, 1)(steps)
+        if self.arith.native and largest(x) < self._step * 2**62:
+            steps = x / self._step
+            whole = steps.astype(np.int64)
+        else:
+            with np.errstate(over="ignore"):
+                steps = np.minimum(x / self._step, 1e300)  # every tail has underflowed long before
+            whole = np.frompyfunc(_floor, 1, 1)(steps)
         rows = ladder.rows(self._start, whole)
         if not self._is_chain:
             self._check_reach(steps[abs(rows[:, :-1]).max(axis=1) > 0].max(initial=0))
-        coefficients = rows @ self._series[readout]
-        return (coefficients * _powers(steps - whole.astype(steps.dtype), coefficients.shape[1])).sum(axis=1)
+        coefficients = rows.dot(self._series[readout])
+        return row_sums(coefficients * _powers(steps - whole.astype(steps.dtype), coefficients.shape[1]))
 
     def sf(self, x: Vector) -> Vector:
         return self._read(x, 0)
@@ -121,6 +134,8 @@ class MatrixExponentialTime(Time):
         return self._read(x, 2)
 
     def quantile(self, below: Vector, above: Vector) -> Vector:
+        if least(below) >= 1e-3 and largest(above) < self.initial.dot(self.closing):
+            return self._crossing(self._series[0], above)
         found = self.arith.zeros(len(below))
         left = below < 1e-3
         if np.count_nonzero(side := ~left & (above < self.initial @ self.closing)):
@@ -131,40 +146,43 @@ class MatrixExponentialTime(Time):
 
     def _crossing(self, series: Matrix, goal: Vector) -> Vector:
         """Where a falling readout meets each goal: down the ladder to the step, then Newton's method inside it."""
-        ladder, value, lowest = self._ladder, series[:, 0], goal.min()
+        ladder, value, lowest = self._ladder, series[:, 0], least(goal)
         height = 0
         while self._start.dot(ladder[height]).dot(value) > lowest:
             self._check_reach(2**height)
             height += 1
         table, height = ladder.coarse(self._start, height, len(goal))
-        index = np.maximum(np.searchsorted(-(table @ value), -goal) - 1, 0)
-        rows, steps = table[index], self.arith.array(index)
+        index = table[1:].dot(-value).searchsorted(-goal)
+        rows, steps = table.take(index, axis=0), self.arith.array(index)
         for bit in range(height - 1, -1, -1):
-            moved = rows @ ladder[bit]
-            short = moved @ value > goal
+            moved = rows.dot(ladder[bit])
+            short = moved.dot(value) > goal
             rows, steps = np.where(short[:, None], moved, rows), 2 * steps + short
-        coefficients = rows @ series
+        coefficients = rows.dot(series)
         coefficients[:, 0] -= goal
         return (steps + self._root(coefficients, steps)) * self._step
 
     def _root(self, coefficients: Matrix, steps: Vector) -> Vector:
         """The zero in [0, 1] of each falling polynomial."""
         count, terms = coefficients.shape
-        both = np.zeros((count, 2, terms), dtype=coefficients.dtype)
-        both[:, 0], both[:, 1, :-1] = coefficients, coefficients[:, 1:] * np.arange(1, terms)
-        low, high, width = self.arith.zeros(count), self.arith.ones(count), precision(self.arith)
+        slopes, width = coefficients[:, 1:] * np.arange(1, terms), precision(self.arith)
+        low, high = self.arith.zeros(count), self.arith.ones(count)
         first = np.maximum(coefficients[:, 0], 1e-300)
-        x = first / np.maximum(first - coefficients.sum(axis=1), first)
-        for _ in range(2000):
-            value, slope = (both @ _powers(x, terms)[:, :, None])[:, :, 0].T
-            move = value / np.minimum(slope, -1e-300)
+        x = first / np.maximum(first - row_sums(coefficients), first)
+        for attempt in range(2000):
+            powers = _powers(x, terms)
+            value = row_sums(coefficients * powers)
+            move = value / np.minimum(row_sums(slopes * powers[:, :-1]), -1e-300)
+            newton = x - move
+            if not attempt and least(newton) >= 0 and largest(newton) <= 1:  # one step is rarely the last
+                x = newton
+                continue
             # Newton's method squares the error, so a move this small is the last one that matters.
             if np.count_nonzero(settled := abs(move) <= width**0.5 / 10 * np.minimum(steps + x, 1)) == count:
-                return x - move
+                return newton
             low, high = np.where(value > 0, x, low), np.where(value > 0, high, x)
             if np.count_nonzero(settled | (high - low <= width * (steps + x))) == count:
-                return np.where(settled, x - move, x)
-            newton = x - move
+                return np.where(settled, newton, x)
             x = np.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
         raise AccuracyError("the search for a quantile did not settle")
 

@@ -5,9 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from sojourn.numerics.arith import Matrix, Vector
+from sojourn.numerics.linalg import largest
 
 _TIDY_EVERY = 5  # rounding doubles with each square, so this lets it grow 32-fold
-_FREE_ENTRIES = 4096  # a product of doubles this small costs no more than calling it
+_FREE_ENTRIES = 2**16  # a product of doubles this small costs less than the calls that it spares
 
 
 class Ladder:
@@ -37,14 +38,14 @@ class Ladder:
 
         There are about as many as the `points` that will share them, or more where that is free.
         """
-        free = _FREE_ENTRIES // len(row) ** 2 if row.dtype != object else 1
+        free = _FREE_ENTRIES // len(row) ** 2 if not row.dtype.hasobject else 1
         height = max(bits - max(points, free).bit_length() + 1, 0)
         return self.table(row, height, bits - height), height
 
     def rows(self, row: Vector, powers: Vector) -> Matrix:
         """`row` Pⁿ for each whole n in `powers`, an array of int64 or of Python integers."""
-        table, height = self.coarse(row, int(powers.max()).bit_length(), len(powers))
-        rows = table[(powers >> height).astype(np.int64)]
+        table, height = self.coarse(row, int(largest(powers)).bit_length(), len(powers))
+        rows = table.take((powers >> height if height else powers).astype(np.int64), axis=0)
         used = int(np.bitwise_or.reduce(powers)) if height else 0
         for bit in range(height):
             if used >> bit & 1:

@@ -14,10 +14,12 @@ from sojourn.numerics.arith import Arith, Matrix, Number, SingularError, Vector
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.linalg import (
     is_markovian,
-    norm,
+    largest,
+    least,
     occupancy,
     reachable,
     recurrent_state,
+    row_sums,
     stationary,
     with_diagonal,
 )
@@ -51,12 +53,12 @@ class Descent:
     @lazy
     def g(self) -> Matrix:
         """The phase at the first fall by one level."""
-        return self.visits @ self.down
+        return self.visits.dot(self.down)
 
     @lazy
     def r(self) -> Matrix:
         """The minimal R with up + R local + R² down = 0."""
-        return self.up @ self.visits
+        return self.up.dot(self.visits)
 
     @lazy
     def residual(self) -> float:
@@ -106,7 +108,7 @@ def mean_drift(phases: Matrix, rises: Vector, arith: Arith) -> Number:
 
 def drift(down: Matrix, local: Matrix, up: Matrix, arith: Arith) -> Number:
     """The mean rise of the level per time unit or step. The chain has a steady state if this is negative."""
-    return mean_drift(down + local + up, up.sum(axis=1) - down.sum(axis=1), arith)
+    return mean_drift(down + local + up, row_sums(up) - row_sums(down), arith)
 
 
 def first_descent(
@@ -120,10 +122,10 @@ def first_descent(
     """
     is_killed = killing is not None and bool(killing.any())
     ending = arith.zeros(len(local)) if killing is None else killing
-    blocks = down, with_diagonal(local, down.sum(axis=1) + up.sum(axis=1) + ending), up
+    blocks = down, with_diagonal(local, row_sums(down + up) + ending), up
     rise = None if is_killed else drift(*blocks, arith) if known_drift is None else known_drift
     returns = rise is not None and rise <= 0
-    if down.min() >= 0 and up.min() >= 0 and ending.min() >= 0 and is_markovian(local):
+    if least(down) >= 0 and least(up) >= 0 and least(ending) >= 0 and is_markovian(local):
         visits, iterations = _reduce_chain(blocks, ending, returns, arith)
         error = (6 + iterations / 2 + len(local) ** 0.5 / 2) * arith.eps
         return Descent(blocks, visits, arith, iterations=iterations, error=error, drift=rise)
@@ -154,35 +156,35 @@ def _reduce_chain(
     after as few passes as a shift would need, however heavy the load.
     """
     down, local, up = blocks
-    falling, rising = down.sum(axis=1), up.sum(axis=1)
-    floor, floor_ending, is_killed = local, falling + ending, ending.any()
+    falling, rising = row_sums(down), row_sums(up)
+    floor, floor_ending, is_killed = local, falling + ending, largest(ending) > 0
     negligible, noise = rising * arith.eps**1.5, (16 + 2 * len(local) ** 0.5) * arith.eps
     for iterations in _doublings(arith):
         times = occupancy(local, falling + rising + ending if is_killed else falling + rising, arith)
-        fall, falls = times @ down, times @ falling
-        back, farther = up @ fall, down @ fall
-        floor, falling, rising = floor + back, down @ falls, up @ (times @ rising)
+        fall, falls = times.dot(down), times.dot(falling)
+        back, farther = up.dot(fall), down.dot(fall)
+        floor, falling, rising = floor + back, down.dot(falls), up.dot(times.dot(rising))
         if is_killed:
             ends = times @ ending
             floor_ending, ending = floor_ending + up @ ends, ending + (down + up) @ ends
-        if (rising <= negligible if returns else rising * falls.max() <= negligible).all():
+        if largest((rising if returns else rising * largest(falls)) - negligible) <= 0:
             return occupancy(floor, floor_ending if returns else floor_ending + rising, arith), iterations
         if returns and iterations > 1 and (landing := _common_row(farther, falling, noise)) is not None:
             return occupancy(floor + rising[:, None] * landing, floor_ending, arith), iterations
-        rise = times @ up
-        down, local, up = farther, local + back + down @ rise, up @ rise
+        rise = times.dot(up)
+        down, local, up = farther, local + back + down.dot(rise), up.dot(rise)
     raise AssertionError
 
 
 def _common_row(rows: Matrix, sums: Vector, noise: float) -> Vector | None:
     """The probability vector of which every row is a multiple, entry by entry, if there is one."""
-    largest = sums.argmax()
-    first, other = rows[largest, 0] * sums[largest - 1], rows[largest - 1, 0] * sums[largest]
-    if not sums[largest] > 0 or abs(first - other) > noise * first:  # one entry usually settles it
+    top = int(sums.argmax())
+    first, other = rows.item(top, 0) * sums.item(top - 1), rows.item(top - 1, 0) * sums.item(top)
+    if abs(first - other) > noise * first or not sums[top] > 0:  # one entry usually settles it
         return None
-    law = rows[largest] / sums[largest]
+    law = rows[top] / sums[top]
     rank_one = sums[:, None] * law
-    return law if (abs(rows - rank_one) <= noise * rank_one).all() else None
+    return law if largest(abs(rows - rank_one) - noise * rank_one) <= 0 else None
 
 
 def _signed(blocks: tuple[Matrix, Matrix, Matrix], rise: Number | None, arith: Arith) -> Descent:
@@ -263,8 +265,8 @@ def tail_error(first: Vector, total: Matrix, error: float) -> float:
     Level k has k factors R, so the error grows with the levels that carry the moments. `total` is (I - R)⁻¹.
     """
     sizes = abs(total)
-    weights = abs(first) @ sizes @ sizes
-    if not weights.any():
+    weights = abs(first).dot(sizes).dot(sizes)
+    if not (scale := largest(weights)):
         return error
-    weights = weights / norm(weights) @ sizes
-    return error * (2 + 2 * float((weights @ sizes).sum() / weights.sum()))
+    weights = (weights / scale).dot(sizes)
+    return error * (2 + 2 * float(sum(weights.dot(sizes).tolist()) / sum(weights.tolist())))

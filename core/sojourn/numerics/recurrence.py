@@ -9,11 +9,13 @@ from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.distributions import tail_sums
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import occupancy
+from sojourn.numerics.linalg import largest, occupancy
 from sojourn.numerics.matrix_geometric import GeometricTail
+from sojourn.numerics.powers import Ladder
 from sojourn.numerics.skip_free import side_by_side
 
 _LONGEST_SUM = 2**17
+_TINY_ORDER = 16  # a product of such matrices costs no more than its call
 
 
 class Recurrence:
@@ -29,8 +31,9 @@ class Recurrence:
         self.length, self.order = rises.shape[:2]
         self.row = side_by_side(rises)
         self.size = self.length * self.order
-        # Up to 2^near_bits, single steps cost less than doublings.
-        self.near_bits = (self.size // 4 + 4 * self.length + 32).bit_length()
+        self.is_tiny = self.length == 1 and self.order <= _TINY_ORDER and arith.native
+        # Up to 2^near_bits, a table of all the powers costs less than leaps.
+        self.near_bits = 10 if self.is_tiny else (self.size // 4 + 4 * self.length + 32).bit_length()
         self._rungs: list[Matrix] = []
 
     @lazy
@@ -51,7 +54,7 @@ class Recurrence:
 
     def back(self, column: Vector) -> Vector:
         """C `column`."""
-        return np.concatenate([self.row @ column, column[: -self.order]])
+        return np.concatenate([self.row.dot(column), column[: -self.order]])
 
     def summed(self, column: Vector) -> Vector:
         """(I - C)⁻¹ `column`."""
@@ -64,7 +67,7 @@ class Recurrence:
         """The first block of `state` Cᵏ for each k below `count`."""
         sums = np.concatenate([state, self.arith.zeros(count * self.order)])
         for end in range(self.order, count * self.order, self.order):
-            sums[end : end + self.size] += sums[end - self.order : end] @ self.row
+            sums[end : end + self.size] += sums[end - self.order : end].dot(self.row)
         return sums[: count * self.order].reshape(count, self.order)
 
     def leap(self, states: Matrix, rung: Matrix) -> Matrix:
@@ -122,14 +125,17 @@ class _Columns:
 
     def __init__(self, recurrence: Recurrence, column: Vector) -> None:
         self.recurrence, self.column, self._sequence = recurrence, column, column
+        self._ladder = Ladder(recurrence.row.T) if recurrence.is_tiny else None
 
     def first(self, count: int) -> Matrix:
+        if self._ladder is not None:
+            return self._ladder.table(self.column, 0, (count - 1).bit_length())[:count]
         order, size, row = self.recurrence.order, self.recurrence.size, self.recurrence.row
         missing = (count - 1) * order + size - len(self._sequence)
         if missing > 0:
             sequence = np.concatenate([self.recurrence.arith.zeros(missing), self._sequence])
             for start in range(missing, 0, -order):
-                sequence[start - order : start] = row @ sequence[start : start + size]
+                sequence[start - order : start] = row.dot(sequence[start : start + size])
             self._sequence = sequence
         width, start = self._sequence.itemsize, len(self._sequence) - size
         return as_strided(self._sequence[start:], (count, size), (-order * width, width), writeable=False)
@@ -180,21 +186,19 @@ class RecurrentCount(GeometricTail):
         return tail_sums(np.append(self.head, self.first @ self._power_sum(0)))[1:]
 
     def _read(self, head: Vector, n: Vector, columns: _Columns) -> Vector:
+        bits, count = self.recurrence.near_bits, int(largest(n)) + 1 - len(head) if len(n) else 0
+        if count <= 1 << bits:
+            return (np.concatenate([head, columns.first(count) @ self.first]) if count > 0 else head)[n]
         values, inside = self.arith.zeros(len(n)), n < len(head)
         values[inside] = head[n[inside]]
-        if not inside.all():
-            bits = self.recurrence.near_bits
-            far, near = np.divmod(n[~inside] - len(head), 1 << bits)
-            table = columns.first(int(near.max()) + 1)
-            if not far.any():
-                values[~inside] = (table @ self.first)[near]
-                return values
-            values[~inside] = _in_pieces(
-                lambda part: (self.recurrence.states(self.first, far[part], bits) * table[near[part]]).sum(axis=1),
-                len(far),
-                self.recurrence.size,
-            )
-            self._check_reach(n[values != 0])
+        far, near = np.divmod(n[~inside] - len(head), 1 << bits)
+        table = columns.first(int(near.max()) + 1)
+        values[~inside] = _in_pieces(
+            lambda part: (self.recurrence.states(self.first, far[part], bits) * table[near[part]]).sum(axis=1),
+            len(far),
+            self.recurrence.size,
+        )
+        self._check_reach(n[values != 0])
         return values
 
     def _check_reach(self, n: Vector) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Arith, Matrix, SingularError, Vector
-from sojourn.numerics.linalg import is_markovian, occupancy
+from sojourn.numerics.linalg import is_markovian, least, norm, occupancy, row_sums
 
 MAX_DOUBLINGS = 1200  # each halves the distance to a null drift, so this is beyond the digits of any arithmetic
 _HUGE = 1e60
@@ -49,18 +49,19 @@ def first_returns(
     order = generator.shape[-1]
     is_chain = generator.ndim == 2 and _is_real(generator) and is_markovian(generator)
     is_chain = is_chain and (exits is None or bool(exits.min() >= 0))
-    # Only the smaller side is ever inverted, so it goes first.
-    is_flipped = 2 * rising > order
+    is_hasty = is_chain and exits is None and order <= _HASTY_ORDER and arith.native
+    # With care only the smaller side is ever inverted, so it goes first.
+    is_flipped = 2 * rising > order and not is_hasty
     small = order - rising if is_flipped else rising
     if is_flipped:
         turn = np.arange(rising, rising + order) % order
         generator, exits = generator[..., turn[:, None], turn], None if exits is None else exits[..., turn]
-    doubling = _Doubling(small, order, is_chain, arith)
+    doubling = _Doubling(small, order, is_chain, arith, is_careful=not is_hasty)
     passages, iterations, drift = doubling.run(generator, exits, pace)
     up, down = slice(small), slice(small, order)
     if is_flipped:
         up, down = down, up
-    lost = passages[..., up, up].sum(axis=-1)
+    lost = row_sums(passages[..., up, up])
     if exits is not None or not is_chain:
         lost = lost + passages[..., up, order]
     # A state with no drift of its own wanders over the square root of the steps, and errors add up over that range.
@@ -87,13 +88,15 @@ class _Doubling:
     The diagonal blocks of `passages` cross the band and the other two come back. A last column, if any, is killed.
     """
 
-    def __init__(self, small: int, order: int, is_chain: bool, arith: Arith) -> None:
+    def __init__(self, small: int, order: int, is_chain: bool, arith: Arith, *, is_careful: bool) -> None:
         self.small, self.order, self.is_chain, self.arith = small, order, is_chain, arith
         self.whole_eye = arith.eye(order)
         self.eye = self.whole_eye[:small, :small]
-        self.is_first = np.arange(order) < small
-        self.returning = self.settled = self.is_first[:, None] != self.is_first
-        self.is_careful = not is_chain or order > _HASTY_ORDER or not arith.native
+        self.returning = self.settled = np.zeros((order, order), dtype=bool)
+        self.returning[:small, small:] = self.returning[small:, :small] = True
+        self.is_careful = is_careful
+        if not is_careful:
+            self.mask = self.returning.astype(float)
 
     def run(self, generator: Matrix, exits: Vector | None, pace: int) -> tuple[Matrix, int, float]:
         """The last passages, the doublings, and how far the rows had drifted from a sum of 1.
@@ -102,13 +105,13 @@ class _Doubling:
         """
         if exits is not None or not self.is_chain:
             self.settled = np.concatenate([self.returning, np.ones((self.order, 1), dtype=bool)], axis=1)
-            exits, self.is_careful = generator[..., 0] * 0 if exits is None else exits, True
+            exits = generator[..., 0] * 0 if exits is None else exits
         if not self.is_careful:
             with suppress(SingularError):
                 if found := self._iterate(self._first(generator, exits, pace), _HASTY_DOUBLINGS):
-                    sums = found[0].sum(axis=1, keepdims=True)
-                    if (drift := float(abs(sums - 1).max())) <= _HASTY_DRIFT * self.arith.eps:
-                        return found[0] / sums, found[1], drift
+                    sums = row_sums(found[0])
+                    if (drift := norm(sums - 1)) <= _HASTY_DRIFT * self.arith.eps:
+                        return found[0] / sums[:, None], found[1], drift
             self.is_careful = True
         if found := self._iterate(self._first(generator, exits, pace), MAX_DOUBLINGS):
             return *found, 0.0
@@ -118,7 +121,7 @@ class _Doubling:
         for iteration in range(1, most):
             passages = self._doubled(passages)
             if self.is_careful:
-                passages = passages / passages.sum(axis=1, keepdims=True) if self.is_chain else conserved(passages)
+                passages = passages / row_sums(passages)[:, None] if self.is_chain else conserved(passages)
             if (iteration > 4 and self._has_crossed(passages)) if self.is_chain else self._has_faded(passages):
                 return passages, iteration
         return None
@@ -129,7 +132,8 @@ class _Doubling:
             stays = generator.diagonal().tolist()
             first, second = min(stays[: self.small]), min(stays[self.small :])
             first, second = -8 / (pace * (first or second)), -8 / (pace * (second or first))
-            own, other = np.where(self.is_first, [[first], [second]], [[second], [first]])
+            small, large = self.small, self.order - self.small
+            own, other = np.array([first] * small + [second] * large), np.array([second] * small + [first] * large)
         else:
             first = second = 8 / (pace * abs(generator).max(axis=(-2, -1), keepdims=True))
             own = other = first
@@ -144,14 +148,14 @@ class _Doubling:
         if not self.is_chain:
             return arith.solve(eye - inner, outer)
         if self.is_careful:
-            return occupancy(inner, outer.sum(axis=1), arith) @ outer
+            return occupancy(inner, row_sums(outer), arith) @ outer
         return arith.solve(eye - inner.T, eye).T.dot(outer)  # the transpose needs no pivoting, which mixes rows
 
     def _doubled(self, passages: Matrix) -> Matrix:
         small, order = self.small, self.order
         if not self.is_careful:
             # The step as it is defined. The rest of this function only spares the work on its blocks of zeros.
-            back = passages * self.returning
+            back = passages * self.mask
             across = passages - back
             return back + across.dot(self._absorbed(self.whole_eye, back, across))
         paths = passages[..., small:order] @ passages[..., small:, :]
@@ -166,11 +170,13 @@ class _Doubling:
     def _has_crossed(self, passages: Matrix) -> bool:
         """Whether what is still missing from a chain's returns is below the rounding of the smallest."""
         small, order, eps = self.small, self.order, self.arith.eps
-        if min(passages[0, 0], passages[small, small]) > eps:
+        if min(passages.item(0, 0), passages.item(small, small)) > eps:
             return False
-        missing = min(passages[:small, :small].sum(), passages[small:, small:order].sum())
+        missing = min(
+            sum(row_sums(part).tolist()) for part in (passages[:small, :small], passages[small:, small:order])
+        )
         back = passages[:, :order][self.returning]
-        return bool(missing <= eps * back[back > 0].min(initial=1))
+        return bool(missing <= eps * (lowest if (lowest := least(back)) > 0 else back[back > 0].min(initial=1)))
 
     def _has_faded(self, passages: Matrix) -> bool:
         """Whether the crossings are negligible. Left of the imaginary axis one grows, and only their product fades."""

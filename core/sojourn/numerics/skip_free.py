@@ -14,7 +14,7 @@ from scipy.linalg import schur
 from sojourn.errors import AccuracyError
 from sojourn.numerics import qbd
 from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Number, SingularError, Vector
-from sojourn.numerics.linalg import occupancy, with_diagonal
+from sojourn.numerics.linalg import norm, occupancy, row_sums, with_diagonal
 
 _SMALL_GROUP = 32  # up to this order, a QBD of grouped levels costs less than a few Newton steps
 _LARGEST_RESCUE = 1200
@@ -129,10 +129,10 @@ def _by_reduction(downs: Matrix, local: Matrix, ups: Matrix, arith: Arith) -> Fa
     down, within, up = (downs[0], local, ups[0]) if len(downs) == len(ups) == 1 else _grouped(downs, local, ups, arith)
     descent = qbd.first_descent(down, within, up, arith, known_drift=-1)
     lowest = descent.visits[:order]
-    falls = (lowest @ down).reshape(order, -1, order).transpose(1, 0, 2)[::-1][: len(downs)]
+    falls = lowest.dot(down).reshape(order, -1, order).transpose(1, 0, 2)[::-1][: len(downs)]
     climbs, visits = fold(ups, falls), lowest[:, :order]
     # G is stochastic, so its row sums show what rounding has left.
-    rounding = float(abs(falls.sum(axis=(0, 2)) - 1).max())
+    rounding = norm(row_sums(side_by_side(falls)) - 1)
     return Factors(
         (downs, local, ups), falls, climbs, visits, climbs @ visits, descent.iterations, descent.error + rounding
     )

@@ -37,6 +37,8 @@ class Stream:
     @lazy
     def batches(self) -> list[Matrix]:
         """The matrices for batches of 1, 2, ... jobs, of any class."""
+        if len(self.marks) == 1:
+            return list(self.marks[0])
         longest = max(map(len, self.marks))
         return [reduce(add, [mark[k] for mark in self.marks if k < len(mark)]) for k in range(longest)]
 
@@ -53,7 +55,11 @@ class Stream:
     @lazy
     def rates(self) -> list[Number]:
         """Jobs per time unit, by class."""
-        return [sum(size * sum((self.phase @ d).tolist()) for size, d in enumerate(mark, 1)) for mark in self.marks]
+        rates, phase = [0] * len(self.marks), self.phase
+        for index, mark in enumerate(self.marks):
+            for size, moves in enumerate(mark, 1):
+                rates[index] += size * sum(phase.dot(moves).tolist())
+        return rates
 
     @lazy
     def rate(self) -> Number:

@@ -6,7 +6,6 @@ exactly as often as a job of age x is served in that phase, so the same matrices
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,16 @@ import numpy as np
 from sojourn.errors import AccuracyError, NoMethodError
 from sojourn.numerics.arith import Arith, Matrix, Number, SingularError, Vector, arithmetic
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import is_markovian, kron, occupancy, off_diagonal, stationary, with_diagonal
+from sojourn.numerics.linalg import (
+    is_markovian,
+    kron,
+    least,
+    occupancy,
+    off_diagonal,
+    row_sums,
+    stationary,
+    with_diagonal,
+)
 from sojourn.numerics.qbd import closed_classes
 from sojourn.numerics.riccati import Returns, first_returns
 from sojourn.numerics.streams import Phases
@@ -33,13 +41,13 @@ class Service(NamedTuple):
 
     @classmethod
     def of(cls, generator: Matrix, end: Matrix, start: Matrix, arith: Arith) -> "Service":
-        is_chain = end.min() >= 0 and is_markovian(generator)
-        times = occupancy(generator, end.sum(axis=1), arith) if is_chain else arith.inv(-generator)
+        is_chain = least(end) >= 0 and is_markovian(generator)
+        times = occupancy(generator, row_sums(end), arith) if is_chain else arith.inv(-generator)
         return cls(generator, times, end, start)
 
     @classmethod
-    def of_law(cls, law: Phases, arith: Arith) -> "Service":
-        return cls.of(law.generator, law.exits[:, None], law.initial[None, :], arith)
+    def of_law(cls, law: Phases, times: Matrix) -> "Service":
+        return cls(law.generator, times, law.exits[:, None], law.initial[None, :])
 
 
 class Job(NamedTuple):
@@ -52,6 +60,8 @@ class Job(NamedTuple):
 
 def by_target(moves: Matrix, arith: Arith) -> tuple[Matrix, Matrix]:
     """`moves` as a product through the phases that it can lead to."""
+    if all(moves.diagonal().tolist()):
+        return moves, arith.eye(len(moves))
     used = (moves != 0).any(axis=0)
     return moves[:, used], arith.eye(len(moves))[used]
 
@@ -83,23 +93,30 @@ class Fluid:
         self.jobs, self.arith = jobs, arith
         starts = len(jobs[0].service.start)
         self.down = d0 if starts == 1 else kron(arith.eye(starts), d0)
-        self.to_up = np.concatenate([kron(job.service.start, job.before) for job in jobs], axis=1)
-        self.to_down = np.concatenate([kron(job.service.end, job.after) for job in jobs])
-        self.rising, self.falling = self.to_down.shape
-        sizes = (len(job.service.generator) * len(job.after) for job in jobs)
-        self.cuts = [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
-        self.generators = [job.service.generator for job in jobs]
-        self.times = [job.service.times for job in jobs]
+        self.cuts: list[slice] = []
+        self.generators, self.times, self.rising, ups, downs = [], [], 0, [], []
+        for service, before, after in jobs:
+            ups.append(kron(service.start, before))
+            downs.append(kron(service.end, after))
+            self.generators.append(service.generator)
+            self.times.append(service.times)
+            self.cuts.append(slice(self.rising, self.rising + len(downs[-1])))
+            self.rising += len(downs[-1])
+        self.to_up = ups[0] if len(jobs) == 1 else np.concatenate(ups, axis=1)
+        self.to_down = downs[0] if len(jobs) == 1 else np.concatenate(downs)
+        self.falling = len(self.down)
+        self._times_backwards = [times.T for times in self.times]
 
     def each(self, matrices: Sequence[Matrix], columns: Matrix) -> Matrix:
         """Applies each class's matrix to the service phase of a column or of columns over the rising states."""
+        if len(matrices) == 1:
+            return matrices[0].dot(columns.reshape(len(matrices[0]), -1)).reshape(columns.shape)
         pairs = zip(matrices, self.cuts, strict=True)
-        parts = [(matrix @ columns[cut].reshape(len(matrix), -1)).reshape(-1) for matrix, cut in pairs]
-        return (parts[0] if len(parts) == 1 else np.concatenate(parts)).reshape(columns.shape)
+        return np.concatenate([self.each([matrix], columns[cut]) for matrix, cut in pairs])
 
     def served(self, rows: Matrix) -> Matrix:
         """The time in each rising state of the services that start in a row, or in rows."""
-        return self.each([times.T for times in self.times], rows.T).T
+        return self.each(self._times_backwards, rows.T).T
 
     @lazy
     def generator(self) -> Matrix:
@@ -143,10 +160,10 @@ class Workload:
         extra: Vector | None = None,
     ) -> None:
         self.fluid, self.psi, self.phase, self.is_chain, self.arith = fluid, psi, phase, is_chain, fluid.arith
-        self.u = with_diagonal(fluid.down + fluid.to_up @ psi)
+        self.u = with_diagonal(fluid.down + fluid.to_up.dot(psi))
         self.idle = spare * self._idle_phase() if idle is None else idle
         self.spread = fluid.served(fluid.to_up)
-        self.entering, self.mass, self.slack = self.idle @ fluid.to_up, phase @ self.spread, self.idle
+        self.entering, self.mass, self.slack = self.idle.dot(fluid.to_up), phase.dot(self.spread), self.idle
         if extra is not None:
             added = fluid.served(extra)
             self.entering, self.mass, self.slack = self.entering + extra, self.mass + added, self.idle + added @ psi
@@ -166,7 +183,7 @@ class Workload:
     @lazy
     def generations(self) -> Matrix:
         """(I - `spread` `psi`)⁻¹. Its row sums are the real times that it takes to clear one unit of work."""
-        loops, arith = self.spread @ self.psi, self.arith
+        loops, arith = self.spread.dot(self.psi), self.arith
         if not self.is_chain:
             return arith.inv(arith.eye(len(loops)) - loops)
         return left_occupancy(loops, self.phase, self.slack, arith)
@@ -174,7 +191,7 @@ class Workload:
     def row_times(self, row: Vector) -> Vector:
         """`row` (-`age`)⁻¹."""
         own = self.fluid.served(row)
-        return own + own @ self.psi @ self.generations @ self.spread
+        return own + own.dot(self.psi).dot(self.generations).dot(self.spread)
 
     def column_times(self, column: Vector) -> Vector:
         """(-`age`)⁻¹ `column`."""
@@ -184,10 +201,10 @@ class Workload:
     def age(self) -> Matrix:
         """Sengupta's matrix, for which `mass` `age` = -`entering`."""
         fluid = self.fluid
-        age = fluid.generator[: fluid.rising, : fluid.rising] + self.psi @ fluid.to_up
+        age = fluid.generator[: fluid.rising, : fluid.rising] + self.psi.dot(fluid.to_up)
         if self.is_chain:
             age = off_diagonal(age)
-            age.flat[:: len(age) + 1] = -(self.mass @ age + self.entering) / self.mass
+            age.flat[:: len(age) + 1] = -(self.mass.dot(age) + self.entering) / self.mass
         return age
 
     @lazy

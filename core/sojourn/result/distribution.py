@@ -10,6 +10,7 @@ from sojourn.errors import AccuracyError, ModelError, brief
 from sojourn.model import values
 from sojourn.numerics.arith import Arith, Number, Vector
 from sojourn.numerics.distributions import Count, Time, Variable
+from sojourn.numerics.linalg import largest, least
 
 MAX_MOMENT = 100
 Use = Callable[[Any, Arith], Any]
@@ -35,9 +36,16 @@ def export(numbers: Any, arith: Arith) -> Any:
     return numbers.astype(float) if arith.native else np.frompyfunc(arith.export, 1, 1)(numbers)
 
 
+def _is_within(numbers: Vector, low: Number, high: Number) -> bool:
+    """Whether all lie in the closed range. Only doubles are sure to show a nan as their least."""
+    if numbers.dtype.hasobject or not numbers.size:
+        return bool(np.count_nonzero((numbers >= low) & (numbers <= high)) == numbers.size)
+    return bool(low <= least(numbers) and largest(numbers) <= high)
+
+
 def in_range(numbers: Vector, arith: Arith, top: Number = 1) -> Vector:
     """Values between 0 and `top`. Rounding may overshoot; more than that is a failure."""
-    if np.count_nonzero((numbers >= 0) & (numbers <= top)) == numbers.size:
+    if _is_within(numbers, 0, top):
         return numbers
     low, high = numbers.min(), numbers.max()
     if not (low >= -arith.tol and high <= top + arith.tol):
@@ -57,7 +65,7 @@ def _points(given: Any, field: str) -> Vector:
         raise ModelError(f"must be a number or a regular array, not {brief(given)}", field) from None
     if points.dtype.kind not in "fiu":
         return np.asarray(np.frompyfunc(exactly, 1, 1)(points.astype(object)), dtype=object)
-    if np.count_nonzero(points != points):
+    if points.dtype.kind == "f" and points.size and math.isnan(least(points)):
         raise ModelError("must be a number, not nan", field)
     return points
 
@@ -130,17 +138,20 @@ class Distribution:
                 kind, other = ("continuous", "pdf") if function == "pmf" else ("discrete", "pmf")
                 raise ModelError(f"this distribution is {kind}; use {other}", function)
             points = arith.array(given).reshape(-1)
-            if isinstance(variable, Count):
-                inside, arguments = self._steps(points, arith, whole_only=function == "pmf")
+            is_count, is_inside = isinstance(variable, Count), len(points) and _is_within(points, 0, 2.0**61)
+            if is_inside and not is_count:
+                found = getattr(variable, function)(points.copy())
+            elif is_inside and given.dtype.kind in "iu" and self._reader.unit == 1:
+                found = getattr(variable, function)(given.reshape(-1).astype(np.int64))
             else:
-                inside = (points >= 0) & (points < math.inf)
-                arguments = points[inside]
-            if len(arguments) < len(points) or not len(points):
+                if is_count:
+                    inside, arguments = self._steps(points, arith, whole_only=function == "pmf")
+                else:
+                    inside = (points >= 0) & (points < math.inf)
+                    arguments = points[inside]
                 found = arith.array(np.where(points < 0, before, after))
                 if len(arguments):
                     found[inside] = getattr(variable, function)(arguments)
-            else:
-                found = getattr(variable, function)(arguments)
             top = math.inf if function == "pdf" else 1
             return export(in_range(found, arith, top).reshape(given.shape), self._reader.arith)
 
@@ -170,7 +181,7 @@ class Distribution:
         return self.ppf(0.5)
 
     def _quantile(self, given: Vector, *, is_tail: bool) -> Use:
-        if np.count_nonzero((given < 0) | (given > 1)):
+        if not _is_within(given, 0, 1):
             raise ModelError(f"must lie between 0 and 1 (p99 is 0.99), not {brief(given.tolist())}", "q")
 
         def use(variable: Variable, arith: Arith) -> Any:
@@ -179,10 +190,10 @@ class Distribution:
             for index in (rest < 1e-6).nonzero()[0]:  # subtraction in double would not give what was spelled
                 rest[index] = arith.number(1 - values.exact(values.number(given.flat[index])))
             below, above = (rest, q) if is_tail else (q, rest)
-            inside = below * above > 0
-            if np.count_nonzero(inside) == len(q) > 0:
+            if len(q) and least(below * above) > 0:
                 found = arith.array(variable.quantile(below, above))
             else:
+                inside = below * above > 0
                 found = arith.array(np.where(below == 0, arith.number(variable.lower), arith.number(variable.upper)))
                 if inside.any():
                     found[inside] = arith.array(variable.quantile(below[inside], above[inside]))

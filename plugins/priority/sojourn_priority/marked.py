@@ -28,7 +28,7 @@ class MarkedTiers(Tiers):
     def __init__(self, model: Queue, options: Options) -> None:
         super().__init__(model, options)
         arith, self.stream = self.arith, model.arrivals(self.arith)
-        services = [Service.of_law(law.phase_form(arith), arith) for law in self.laws]
+        services = [Service.of_law(law.phase_form(arith), law.phase_times(arith)) for law in self.laws]
         self.jobs = [Job(service, *by_target(mark, arith)) for service, mark in zip(services, self.marks, strict=True)]
         eye = arith.eye(self.stream.order)
         blocking = [] if self.is_preemptive else [Job(service, 0 * eye, eye) for service in services]

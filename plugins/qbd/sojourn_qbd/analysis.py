@@ -10,7 +10,7 @@ from sojourn.model.laws import Law
 from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.distributions import Count
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import kron, norm
+from sojourn.numerics.linalg import kron, norm, row_sums
 from sojourn.numerics.shapes import DeferredCount
 from sojourn.numerics.streams import Phases
 from sojourn.numerics.workload import Fluid, Job, Service, Workload, by_target, spare_capacity
@@ -34,9 +34,9 @@ class Analysis:
         shape = shape_of(model)
         self.is_chain = not shape.is_signed
         self.fluid = Fluid(self.stream.d0, self._jobs(), self.arith)
-        phases = max(source.order for source in (*model.sources, *model.services))
+        phases = max([source.order for source in (*model.sources, *model.services)])
         self.spare, load_error = spare_capacity(model.load, phases, self.arith, self.tol)
-        for found in self._attempts(shape._replace(rising=self.fluid.rising, falling=self.fluid.falling)):
+        for found in self._attempts(Shape(self.fluid.rising, self.fluid.falling, *shape[2:])):
             self.workload, self.error, self.iterations = found
             self.error += load_error
             if self.error <= self.tol:
@@ -45,7 +45,7 @@ class Analysis:
     def _service(self, source: Any) -> Service:
         arith = self.arith
         if isinstance(source, Law):
-            return Service.of_law(source.phase_form(arith), arith)
+            return Service.of_law(source.phase_form(arith), source.phase_times(arith))
         stream = source.stream(arith)
         end, start = (stream.d1, arith.eye(stream.order)) if self.is_running else by_target(stream.d1, arith)
         return Service.of(stream.d0, end, start, arith)
@@ -121,23 +121,24 @@ class Analysis:
         index = None if job_class is None else self.model.class_names.index(job_class)
         cut = slice(None) if index is None else fluid.cuts[index]
         rate = sum(self.rates) if index is None else self.rates[index]
-        arriving = fluid.to_up[:, cut].sum(axis=1) / rate
-        starting = workload.psi @ arriving
-        waiting = AgeTime(self, starting, workload.idle @ arriving)
+
+        def waiting() -> AgeTime:
+            arriving = row_sums(fluid.to_up[:, cut]) / rate
+            return AgeTime(self, workload.psi.dot(arriving), workload.idle.dot(arriving))
 
         def sojourn() -> AgeTime:
             leaving = self.arith.zeros(fluid.rising)
-            leaving[cut] = fluid.to_down[cut].sum(axis=1) / rate
+            leaving[cut] = row_sums(fluid.to_down[cut]) / rate
             return AgeTime(self, leaving, self.arith.zero)
 
         return {
             "waiting_time": waiting,
             "sojourn_time": sojourn,
             "jobs": lambda: self._count(rate * sojourn().moment(1), index, in_service=True),
-            "queued": lambda: self._count(rate * waiting.moment(1), index, in_service=False),
+            "queued": lambda: self._count(rate * waiting().moment(1), index, in_service=False),
             "throughput": rate,
             "utilization": lambda: workload.mass[cut].sum(),
-            "wait_probability": lambda: workload.mass @ starting,
+            "wait_probability": lambda: workload.mass @ waiting().events,
         }
 
     @lazy

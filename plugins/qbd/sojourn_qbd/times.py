@@ -27,7 +27,7 @@ class AgeTime(Time):
     def moment(self, order: int) -> Number:
         while (known := len(self._ages)) <= order:
             self._ages.append(known * self.workload.row_times(self._ages[-1]))
-        return self._ages[order] @ self.events
+        return self._ages[order].dot(self.events)
 
     @lazy
     def _whole(self) -> Time:

@@ -1,8 +1,7 @@
 """Queues in discrete time, and open networks of them."""
 
 from sojourn.hooks import Options, Verdict, hookimpl, too_large
-from sojourn.model import Deterministic, Feature, Model, Network, Queue, slot_blocks
-from sojourn.model.base import by_path
+from sojourn.model import Feature, Model, Network, Queue, slot_blocks
 from sojourn.numerics import skip_free
 from sojourn.numerics.ages import MAX_DENSE_ORDER
 from sojourn.numerics.arith import Arith
@@ -26,9 +25,7 @@ _NETWORK_HANDLES = slot_blocks.HANDLES - {Feature.SERVERS} | {Feature.OPEN}
 
 def is_clockwork(queue: Queue) -> bool:
     """Whether arrivals and services are constant and keep every server busy without a wait."""
-    given = queue.sources[0], queue.services[0]
-    laws = [law for entry in (queue.arrival, queue.service) for _, law in by_path("", entry)]
-    return all(isinstance(law, Deterministic) for law in laws) and given[1].order == queue.servers * given[0].order
+    return queue.is_constant and queue.services[0].order == queue.servers * queue.sources[0].order
 
 
 @hookimpl

@@ -22,7 +22,7 @@ _TINY = 1e-280
 
 
 class _Profile:
-    """`laws[arrival phase, service phase, level]` sums to 1 in each level. The last level stands for all higher ones."""
+    """`laws[arrival phase, service phase, level]` sums to 1 in each level. The last stands for all higher ones."""
 
     def __init__(self, arrivals: Stream, service: Stream, *, is_running: bool) -> None:
         self.quiet, self.arriving = arrivals.d0.T.copy(), arrivals.d1.T.copy()
@@ -113,7 +113,7 @@ def _settled(arrivals: Stream, service: Stream, budget: float, *, is_running: bo
 def mixed_jobs(
     arrivals: Stream, service: Stream, tol: float, *, is_running: bool
 ) -> tuple[RecurrentCount, float] | None:
-    """The jobs of a stable queue and the error of their first moments; None where the ladder factors are the better way."""
+    """The jobs of a stable queue and the error of their first moments; None where ladder factors do better."""
     order = arrivals.order * service.order
     has_batches = len(arrivals.batches) + len(service.batches) > 2
     if order < _LEAST_ORDER or min(arrivals.order, service.order) < 4 or has_batches or not arrivals.arith.native:
