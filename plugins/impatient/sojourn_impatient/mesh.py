@@ -83,8 +83,9 @@ class Mesh:
         return within + np.append(tail_sums(within[1:, 0]), self.arith.zero)[:, None]
 
     def roughness(self, values: Matrix) -> Vector:
-        """About the largest error of each panel's polynomial."""
-        return abs(values @ self.rule.last_terms.T).max(axis=1)
+        """About the largest error of each panel's polynomial, beyond what the rounding of x does to a steep one."""
+        blur = 256 * self.arith.eps * self.edges[1:] / self.widths * (values.max(axis=1) - values.min(axis=1))
+        return abs(values @ self.rule.last_terms.T).max(axis=1) - blur
 
     def at(self, values: Matrix, x: Vector) -> Vector:
         """The interpolant; past the end, its last value."""

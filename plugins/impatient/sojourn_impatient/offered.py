@@ -139,7 +139,9 @@ class Resolver:
             rough = mesh.roughness(leaving) * mesh.widths > (self.target + noise) * abs(mesh.pieces(leaving)).sum()
             weight = np.maximum(self.centre.rate * mesh.widths, 1)
             matters = (tail[:, 0] > self.floor) & (tail_any(density) > 0)
-            rough |= matters & (mesh.roughness(tail) > (self.target / weight + 64 * self.arith.eps) * tail[:, 0])
+            rough |= matters & (
+                mesh.roughness(tail) > (self.target / weight + self.depth * self.arith.eps) * tail[:, 0]
+            )
             counts = np.maximum(counts, 1 + 2 * rough)
         is_tiny = mesh.widths < self.target / 100 * np.maximum(mesh.edges[1:], self.unit)
         return np.where(is_tiny, 1, counts)

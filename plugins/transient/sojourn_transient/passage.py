@@ -74,7 +74,7 @@ def _fall(space: Space, options: Options) -> Solution:
     def solve(depth: float) -> tuple[Variable, int]:
         depth = min(depth, 1e6) - 15
         horizon = 1 / (sum(space.outline.rates(start)) or 1)
-        high = space.top if space.top is not None else space.outline.reach(start, 1e12 * horizon, depth)
+        high = (space.top or 0) if arith.rational else space.outline.reach(start, 1e12 * horizon, depth)
         while True:
             window = Window(space, high)
             cut = window.chain._replace(initial=window.placed(_first_state(space, options, high)))
@@ -86,7 +86,7 @@ def _fall(space: Space, options: Options) -> Solution:
                 return _time(chain, space, options.tol), window.order
             high = wider(space, start, high, min(max(float(lost), 1e-300), 1), depth)
 
-    solves = Deepening(solve, arith, options.tol if space.top is None else 0)
+    solves = Deepening(solve, arith, 0 if arith.rational else options.tol)
     deepened: Callable[..., Variable] = solves.count if space.is_slotted else solves.time
     return Solution({"passage_time": deepened(lambda found: found[0])}, _error(solves.shallow[1], arith))
 
