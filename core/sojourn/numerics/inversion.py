@@ -213,11 +213,11 @@ class InvertedTime(_Inverted, Time):
         return self._make_density_rough() if self._make_density_rough else self._rough
 
     @lazy
-    def _tail(self) -> Inverse:  # type: ignore[override]
+    def _tail(self) -> Inverse:
         return self._inverse(self._tail_transform, self._rough, lambda _: -1, falls=True)
 
     @lazy
-    def _head(self) -> Inverse:  # type: ignore[override]
+    def _head(self) -> Inverse:
         return self._inverse(self._head_transform, self._rough, lambda _: 1, falls=False)
 
     @lazy
@@ -310,11 +310,11 @@ class InvertedCount(_Inverted, Count):
         return Inverse(transform, arith, self.tol, decay=decay, lattice_until=self._smooth_from)
 
     @lazy
-    def _tail(self) -> Inverse:  # type: ignore[override]
+    def _tail(self) -> Inverse:
         return self._inverse(lambda values, z: (values - self.positive, z - 1), falls=True)
 
     @lazy
-    def _head(self) -> Inverse:  # type: ignore[override]
+    def _head(self) -> Inverse:
         return self._inverse(lambda values, z: (values + self.at_zero, 1 - z), falls=False)
 
     @lazy
