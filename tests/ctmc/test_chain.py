@@ -27,7 +27,7 @@ def ring(population, *laws):
     ("kind", "seed"),
     [("queue", seed) for seed in (1, 4, 6, 7, 8, 10, 11, 12, 13)]
     + [("closed_network", seed) for seed in (0, 6, 12)]
-    + [("open_network", seed) for seed in range(6)],
+    + [("open_network", seed) for seed in (*range(6), 27, 38)],
 )
 def test_combined_features_agree_with_simulation(kind, seed):
     assert_agrees(solve(getattr(combined_models, kind)(seed)), jobs=100_000)

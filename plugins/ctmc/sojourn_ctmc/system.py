@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
+from itertools import product
 
 from sojourn.numerics.arith import Number
 from sojourn.numerics.linalg import off_diagonal
@@ -132,9 +133,10 @@ class System:
         for target, rate, outcome, kinds in station.events(number):
             after = state + (target - number << shift)
             if outcome == DONE:
-                for luck, chance in self.parts.lucks:
-                    moves = [(after, rate * chance)]
-                    for kind in kinds:
+                orders = self._orders(kinds)
+                for (luck, chance), order in product(self.parts.lucks, orders):
+                    moves = [(after, rate * chance / len(orders))]
+                    for kind in order:
                         moves = then(moves, self._depart, (name, kind), luck)
                     found += then(moves, self._freed, name)
             elif outcome == QUIT:
@@ -144,6 +146,13 @@ class System:
             elif station.inside[target] <= self._threshold(state, station) and self._fits(after, (name, kinds[0])):
                 found += [(after + (t - target << shift), rate * p) for t, p in station.seat(target, kinds[0])]
         return found
+
+    def _orders(self, kinds: tuple[int, ...]) -> list[tuple[int, ...]]:
+        """A batch goes on in random order. In a network its jobs are alike, so only the tagged one's place matters."""
+        if len(kinds) == 1 or (tag := max(kinds)) < self.parts.twin:
+            return [kinds]
+        others = tuple(kind for kind in kinds if kind != tag)
+        return [(*others[:place], tag, *others[place:]) for place in range(len(kinds))]
 
     def _threshold(self, state: int, station: Station) -> float:
         threshold = station.facility.retrial.threshold if station.facility.retrial else None
