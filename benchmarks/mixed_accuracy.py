@@ -7,7 +7,7 @@ import argparse
 import time
 
 import numpy as np
-from random_networks import cached, closed_network, law, log_uniform, two_exponentials
+from random_networks import USUAL, cached, closed_network, law, log_uniform, two_exponentials
 
 import sojourn as sj
 
@@ -20,6 +20,10 @@ def phase_law(rng, mean):
         scv = log_uniform(rng, 1.5, 6)
         return two_exponentials(mean, scv, 0.5 if rng.random() < 0.5 else rng.uniform(0.2, 0.8))
     return {"kind": str(kind), "mean": mean} | ({"phases": int(rng.choice([2, 2, 3, 4]))} if kind == "erlang" else {})
+
+
+def any_law(rng, mean):
+    return law(rng, USUAL, mean)
 
 
 def open_arrival(rng, rate):
@@ -79,8 +83,8 @@ def mixed_network(seed, sizes=(1, 2, 2, 2, 3, 3), draw=phase_law, most_jobs=14):
 
 FAMILIES = {
     "mixed": mixed_network,
-    "wide": lambda seed: mixed_network(10_000 + seed, sizes=(2, 3, 4, 5, 6), draw=law, most_jobs=40),
-    "closed": lambda seed: closed_network(20_000 + seed, size=3 + seed % 4),
+    "wide": lambda seed: mixed_network(10_000 + seed, sizes=(2, 3, 4, 5, 6), draw=any_law, most_jobs=40),
+    "closed": lambda seed: closed_network(20_000 + seed),
 }
 
 

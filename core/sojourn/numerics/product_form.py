@@ -15,8 +15,8 @@ import numpy as np
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.lazy import lazy
+from sojourn.numerics.levels import scaled_products
 from sojourn.numerics.linalg import kron
-from sojourn.numerics.shapes import peaked_products
 
 _SMALLEST_CONSTANT = 1e-250
 
@@ -78,7 +78,7 @@ def weights_of(load: Number, speeds: Vector | None, most: int, arith: Arith) -> 
     if not load > 0:
         return arith.array(np.arange(most + 1) == 0)
     jobs = np.arange(most)
-    weights = peaked_products(
+    weights = scaled_products(
         load / (arith.array(jobs + 1) if speeds is None else speeds[np.minimum(jobs, len(speeds) - 1)]), arith
     )
     return weights / weights.sum()
@@ -244,7 +244,7 @@ class SharedStation:
             jobs = closed + opens
             paces = np.where(jobs < places, self.speeds[np.minimum(jobs, places) - 1], self.spare)
             ways = np.where(jobs <= places, jobs, places + 1 - opens)
-            weights = peaked_products(self.load * ways / (paces * opens), arith)
+            weights = scaled_products(self.load * ways / (paces * opens), arith)
             rows.append(weights / weights.sum())
         return np.array(rows)
 

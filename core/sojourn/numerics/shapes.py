@@ -11,6 +11,7 @@ from sojourn.numerics import moment_match
 from sojourn.numerics.arith import Arith, Number, Vector
 from sojourn.numerics.distributions import Atoms, Count, Table, Time, Unavailable, Variable
 from sojourn.numerics.lazy import lazy
+from sojourn.numerics.levels import scaled_products
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 
 _LONGEST_TABLE = 30_000_000
@@ -136,12 +137,6 @@ def time_like(moments: Sequence[Number], arith: Arith, *, at_zero: Number = 0, p
     return MatrixExponentialTime(initial * positive, generator, arith, exits=exits, at_zero=at_zero * arith.one)
 
 
-def peaked_products(ratios: Vector, arith: Arith) -> Vector:
-    """The running products 1, r₀, r₀r₁, ... of positive ratios, divided by the largest so that none overflows."""
-    peak = int(np.concatenate([[0], np.cumsum(np.log(np.maximum(ratios.astype(float), 1e-300)))]).argmax())
-    return np.concatenate([np.cumprod(1 / ratios[:peak][::-1])[::-1], [arith.one], np.cumprod(ratios[peak:])])
-
-
 def count_like(mean: Number, variance: Number, arith: Arith, *, first: int = 0, most: float = math.inf) -> Count:
     """A count from `first` to `most` with this mean and about this variance.
 
@@ -164,7 +159,7 @@ def count_like(mean: Number, variance: Number, arith: Arith, *, first: int = 0, 
             raise AccuracyError(f"a count with mean {float(mean):.3g} spreads too far to tabulate; read its mean")
         n = arith.array(np.arange(length))
         ratios = (mean + n * (spread - 1)) / (spread * (n + 1))
-    weights = peaked_products(ratios, arith)
+    weights = scaled_products(ratios, arith)
     weights = weights / weights.sum()
     least = (mean - whole) * (whole + 1 - mean)
     if least < plain and variance < plain:
