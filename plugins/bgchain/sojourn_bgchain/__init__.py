@@ -76,7 +76,7 @@ def expected_error(model: Network) -> float:
     """The mean error in the jobs by station and class, as `benchmarks/mixed_accuracy.py` measures it."""
     queues = [name for name, visiting in model.routing.visitors.items() if visiting and not model.never_waits(name)]
     features, sizes = [model.station_features[name] for name in queues], model.chain_populations
-    errors = [(0.004, 0.004, 0.012, 0.018, 0.03 if model.open_classes else 0.02)[min(len(queues), 4)]]
+    errors = [(0.004, 0.004, 0.012, 0.018, 0.04 if model.open_classes else 0.02)[min(len(queues), 4)]]
     if any(own >= _SHAPED for own in features):
         errors.append(0.02)
     if model.open_classes and len(queues) > 1 and any(Feature.GENERAL_SERVICE in own for own in features):
