@@ -2,17 +2,20 @@
 
 Moments come from block elimination without subtraction. The distribution takes the cheapest of three routes for the
 points asked: a dense exponential, uniformization, or inversion of the transform, which does not mind stiffness.
+Where all three are slow, a projection on a few exponentials is tried first.
 """
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from sojourn.numerics.arith import Matrix, Number, Vector
+from sojourn.numerics.arith import Arith, Matrix, Number, SingularError, Vector
 from sojourn.numerics.averages import StagedTime
 from sojourn.numerics.distributions import Count, Time, Unavailable
+from sojourn.numerics.krylov import ORDERS, Projection
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.levels import add_block
 from sojourn.numerics.linalg import occupancy, with_diagonal
@@ -22,6 +25,7 @@ from sojourn.numerics.sparse_chain import SparseChain
 MAX_SECONDS = 120
 _MAX_ENTRIES = 1e8
 _MAX_DENSE = 2000
+_SHIFT = 12  # over the mean; it suits times from a tenth of the mean to twenty times it
 
 _Step = tuple[int, Matrix, dict[int, Matrix], dict[int, Matrix]]
 
@@ -72,6 +76,23 @@ def _eliminate(
                 if target > source:
                     sources[target].add(source)
         yield run, times, into, out
+
+
+def _shifted_occupancy(moves: Matrix, leaving: Matrix, arith: Arith) -> Matrix:
+    """`occupancy` for a stack of complex exits. Where a plain inverse loses them, each pivot is a sum instead."""
+    eye = arith.eye(moves.shape[-1])
+    with suppress(SingularError):
+        times = arith.inv(eye * (leaving + moves.sum(axis=-1))[..., None] - moves)
+        if abs(times @ leaving[..., None] - 1).max() <= 1000 * arith.eps:
+            return times
+    rows = np.concatenate([moves + 0 * leaving[..., None], leaving[..., None]], axis=-1)
+    for k in range(len(eye)):
+        pivot, into = rows[..., k, k + 1 :].sum(axis=-1, keepdims=True), rows[..., k].copy()
+        rows[..., k] = eye[k]
+        shares = rows[..., k, :] / pivot
+        rows += into[..., None] * shares[..., None, :]
+        rows[..., k, :] = shares
+    return rows[..., :-1]
 
 
 class _Jumps(Count):
@@ -201,8 +222,7 @@ class AbsorptionTime(Time):
         flows = dict(enumerate(_padded(chain.initial, width, arith.zero)[:, None, :]))
 
         def invert(local: Matrix | None, leaving: Matrix) -> Matrix:
-            moves = 0 * eye if local is None else local * (1 - eye)
-            return arith.inv(eye * (leaving + moves.sum(axis=-1))[..., None] - moves)
+            return _shifted_occupancy(0 * eye if local is None else local * (1 - eye), leaving, arith)
 
         total: Any = 0
         shifted = list(exits[:, None, :, None] + s[:, None, None])
@@ -216,12 +236,18 @@ class AbsorptionTime(Time):
         tail, density = np.moveaxis(total, -1, 0).reshape(2, -1)
         return tail, density
 
-    def _route(self, farthest: Number) -> Time:
-        """The cheapest way to points up to `farthest`, by rough estimates in seconds."""
+    @lazy
+    def _projection(self) -> Projection:
+        shift = _SHIFT / self.scale()
+        killed = AbsorptionTime(self.chain._replace(exits=self.chain.exits + shift), self.tol)
+        return Projection(self.chain, killed.accumulated, shift, self.tol)
+
+    def _cheapest(self, farthest: Number) -> tuple[str, float]:
+        """The cheapest way to points up to `farthest`, and a rough estimate of its seconds."""
         arith, order = self.arith, float(self.order)
         flop, touch = (5e-11, 2e-9) if arith.native else (2e-7, 3e-7)
         if order <= (100 if arith.native else 12):
-            return self._dense
+            return "_dense", 0
         steps = float(self._rate) * min(float(farthest), 800 * float(self._slowest)) + 60
         up, down = self._band
         costs = {
@@ -230,10 +256,25 @@ class AbsorptionTime(Time):
             "_inverted": 60 * arith.digits * order * (150 * touch + 10 * (up + 8) * min(down + 8, 64 + up) * flop),
         }
         route = min(costs, key=lambda name: costs[name] / (4 if name in self.__dict__ else 1))
-        if costs[route] > MAX_SECONDS:
+        return route, costs[route]
+
+    def _answer(self, farthest: Number, name: str, *points: Vector) -> Vector:
+        route, seconds = self._cheapest(farthest)
+        entries = self.order * ORDERS[-1]
+        if (
+            self.arith.native
+            and route not in self.__dict__
+            and entries < _MAX_ENTRIES / 4
+            and seconds > 0.02 + 4e-7 * entries
+        ):
+            projection = self._projection
+            found = projection.quantile(*points) if name == "quantile" else projection.read(name, *points)
+            if found is not None:
+                return found
+        if seconds > MAX_SECONDS:
             raise Unavailable(f"gives only its moments, since the chain behind it has {self.order:,} states")
-        time: Time = getattr(self, route)
-        return time
+        values: Vector = getattr(getattr(self, route), name)(*points)
+        return values
 
     @lazy
     def _slowest(self) -> Number:
@@ -241,17 +282,20 @@ class AbsorptionTime(Time):
         self.moment(1)
         return self._columns[1].max()
 
+    def _read(self, name: str, x: Vector) -> Vector:
+        return self._answer(x.max(), name, x) if x.any() else np.full(len(x), self.chain.at_start(name))
+
     def sf(self, x: Vector) -> Vector:
-        return self._route(x.max()).sf(x) if x.any() else np.full(len(x), self.chain.initial.sum())
+        return self._read("sf", x)
 
     def cdf(self, x: Vector) -> Vector:
-        return self._route(x.max()).cdf(x) if x.any() else np.full(len(x), self.chain.at_zero)
+        return self._read("cdf", x)
 
     def pdf(self, x: Vector) -> Vector:
-        return self._route(x.max()).pdf(x) if x.any() else np.full(len(x), self.chain.initial @ self.chain.exits)
+        return self._read("pdf", x)
 
     def quantile(self, below: Vector, above: Vector) -> Vector:
         mass = self.chain.initial.sum()
         deviation = math.sqrt(max(float(self.moment(2) / mass - self.scale() ** 2), 0))
-        route = self._route(2 * float(self.scale()) - 2 * deviation * math.log(min(float(above.min() / mass), 1)))
-        return route.quantile(below, above)
+        farthest = 2 * float(self.scale()) - 2 * deviation * math.log(min(float(above.min() / mass), 1))
+        return self._answer(farthest, "quantile", below, above)
