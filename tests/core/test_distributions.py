@@ -8,7 +8,7 @@ from scipy import linalg, stats
 import sojourn as sj
 from sojourn.numerics.arith import DOUBLE, arithmetic
 from sojourn.numerics.distributions import Table, Time, mixture
-from sojourn.numerics.linalg import expm, occupancy, stationary
+from sojourn.numerics.linalg import expm, occupancy, stationary, with_diagonal
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 
@@ -107,3 +107,12 @@ def test_moments_law_has_its_moments(scv, skewness):
     assert len(law.phase_form().initial) == law.order
     if skewness:
         assert (m3 - 3 * m1 * m2 + 2 * m1**3) / (m2 - m1**2) ** 1.5 == pytest.approx(skewness)
+
+
+@pytest.mark.parametrize("order", [5, 12, 24])
+def test_occupancy_against_a_steep_drift_matches_rationals(order):
+    exact = arithmetic("exact")
+    for step in (1, -1):
+        rates, exits = np.eye(order, k=step) + 1e-6 * np.eye(order, k=-step), np.eye(order)[0][::step] * 1e-6
+        expected = exact.inv(-with_diagonal(exact.array(rates), exact.array(exits))).astype(float)
+        np.testing.assert_allclose(occupancy(rates, exits, DOUBLE), expected, 1e-13)

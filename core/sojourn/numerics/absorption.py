@@ -7,12 +7,11 @@ Where all three are slow, a projection on a few exponentials is tried first.
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from sojourn.numerics.arith import Arith, Matrix, Number, SingularError, Vector
+from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.averages import StagedTime
 from sojourn.numerics.distributions import Count, Time, Unavailable
 from sojourn.numerics.krylov import ORDERS, Projection
@@ -79,12 +78,8 @@ def _eliminate(
 
 
 def _shifted_occupancy(moves: Matrix, leaving: Matrix, arith: Arith) -> Matrix:
-    """`occupancy` for a stack of complex exits. Where a plain inverse loses them, each pivot is a sum instead."""
+    """`occupancy` for a stack of complex exits. Each pivot is a sum, since a plain inverse would lose rare ones."""
     eye = arith.eye(moves.shape[-1])
-    with suppress(SingularError):
-        times = arith.inv(eye * (leaving + moves.sum(axis=-1))[..., None] - moves)
-        if abs(times @ leaving[..., None] - 1).max() <= 1000 * arith.eps:
-            return times
     rows = np.concatenate([moves + 0 * leaving[..., None], leaving[..., None]], axis=-1)
     for k in range(len(eye)):
         pivot, into = rows[..., k, k + 1 :].sum(axis=-1, keepdims=True), rows[..., k].copy()

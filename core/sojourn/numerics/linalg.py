@@ -2,13 +2,17 @@
 
 import math
 from functools import cache, lru_cache
+from operator import mul
 
 import numpy as np
+from scipy.linalg import lapack
 
-from sojourn.numerics.arith import Arith, Matrix, Number, SingularError, Vector
+from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Number, SingularError, Vector
 
 _SCALAR_ORDER = 5
-_SPLIT_ORDER = 100  # beyond it the split, which is all matrix products, is faster than LAPACK's inverse
+_SPLIT_ORDER = 96  # beyond it the split, which is all matrix products, is faster than LAPACK's inverse
+_IN_ORDER = np.arange(_SPLIT_ORDER)
+_TIE_BREAKS = 1 - _IN_ORDER / 2**30
 _ONES = np.ones(4096)
 
 
@@ -80,14 +84,8 @@ def occupancy(rates: Matrix, exits: Vector, arith: Arith) -> Matrix:
         return np.array(_few_states(rates.tolist(), exits.tolist(), arith.one))
     if not order:
         return arith.zeros((0, 0))
-    try:
-        if order <= _SPLIT_ORDER:
-            # The transpose is dominant by columns, so elimination does not pivot and subtracts on the diagonal alone.
-            times = arith.inv(-with_diagonal(rates, exits).T).T
-            if largest(abs(times.dot(exits) - 1)) <= (16 + order) * arith.eps and least(times) >= 0:
-                return times
-    except SingularError:
-        pass  # the pivots cancelled; the split below finds out whether the chain can really get stuck
+    if arith.native and order <= _SPLIT_ORDER and (times := _plain_occupancy(rates, exits)) is not None:
+        return times
     half = order // 2
     across, back = rates[:half, half:], rates[half:, :half]
     first = occupancy(rates[:half, :half], exits[:half] + row_sums(across), arith)
@@ -97,6 +95,21 @@ def occupancy(rates: Matrix, exits: Vector, arith: Arith) -> Matrix:
     times[half:, half:], times[half:, :half], times[:half, half:] = second, second @ stay, enter @ second
     times[:half, :half] = first + enter @ times[half:, :half]
     return times
+
+
+def _plain_occupancy(rates: Matrix, exits: Vector) -> Matrix | None:
+    """LAPACK's inverse, unless its pivots have lost digits.
+
+    The transpose is dominant by columns, so elimination subtracts on the diagonal alone, and wrong pivots show in the
+    chance of leaving. An exchange of rows would hide them. The falling weights keep a mere tie from causing one.
+    """
+    order = len(rates)
+    weights = _TIE_BREAKS[:order]
+    _, exchanges, inverse, info = lapack.dgesv((with_diagonal(rates, exits) * -weights).T, np.diag(weights))
+    if info or np.count_nonzero(exchanges != _IN_ORDER[:order]):
+        return None
+    times: Matrix = inverse.T
+    return times if largest(abs(times.dot(exits) - 1)) <= (16 + order) * DOUBLE.eps and least(times) >= 0 else None
 
 
 def _few_states(rates: list[list[Number]], exits: list[Number], one: Number) -> list[list[Number]]:
@@ -121,15 +134,30 @@ def _few_states(rates: list[list[Number]], exits: list[Number], one: Number) -> 
     return rates
 
 
+def _few_stationary(rates: list[list[Number]], one: Number) -> list[Number] | None:
+    """`stationary` on lists, if this is a Markov chain in which every state leads straight to the first."""
+    weights, (entering, *others) = [one], rates
+    exits = [row.pop(0) for row in others]
+    del entering[0]
+    for state, row in enumerate(others):
+        row[state] = 0
+        if exits[state] <= 0 or entering[state] < 0 or min(row) < 0:
+            return None
+    for column in zip(*_few_states(others, exits, one), strict=True):
+        weights.append(sum(map(mul, entering, column)))
+    total = sum(weights)
+    return [weight / total for weight in weights]
+
+
 def stationary(generator: Matrix, arith: Arith) -> Vector:
     """The stationary vector of a generator or a stochastic matrix with one closed class. The diagonal is not read.
 
     Tiny probabilities keep their digits, unless negative entries show that this is no Markov chain (ME, RAP).
     """
     order = len(generator)
+    if order <= _SCALAR_ORDER and (found := _few_stationary(generator.tolist(), arith.one)):
+        return np.array(found)
     vector = arith.ones(order)
-    if order == 1:
-        return vector
     if not is_markovian(generator):
         balance = with_diagonal(generator)
         balance = balance / abs(balance).max()
