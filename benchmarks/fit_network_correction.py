@@ -12,7 +12,7 @@ import autograd.numpy as anp
 import numpy as np
 from autograd.extend import defvjp, primitive
 from mean_simulation import simulated
-from random_networks import open_network
+from random_networks import USUAL, Style, open_network
 
 import sojourn as sj
 from sojourn_decomposition import correction
@@ -38,9 +38,17 @@ class Sample(NamedTuple):
     disagreements: np.ndarray
 
 
+def training_network(seed):
+    """Some have wider loads. After the first 3,000, each leans to a few kinds of law and to a band of loads."""
+    if seed < FIRST_SEED + 3000:
+        return open_network(seed, USUAL if seed % 5 else Style(loads=(0.1, 0.95)))
+    rng = np.random.default_rng([seed, 1])
+    loads, laws = (rng.uniform(0.25, 0.65), rng.uniform(0.7, 0.92)), rng.dirichlet(2.5 * np.array(USUAL.laws))
+    return open_network(seed, Style(loads, laws, rng.choice([40, 120]), rng.random() < 0.3))
+
+
 def sample(seed):
-    """One network in five has loads from 0.1 to 0.95."""
-    model = open_network(seed, loads=(0.3, 0.9) if seed % 5 else (0.1, 0.95))
+    model = training_network(seed)
     truth, layout = np.array(simulated(model, VISITS, seed)["jobs"]), Layout(sj.from_dict(model))
     passing = np.ones(len(layout.stops))
     traffic = Traffic(layout, layout.open_rates(passing), passing)
@@ -110,7 +118,7 @@ def errors(weights, batch):
 def loss(weights, batch):
     """Quadratic within the simulations' noise, and linear beyond."""
     by_desk, by_stop = errors(weights, batch)
-    return ((by_desk**2 + 0.03**2) ** 0.5).mean() + (batch.traits.others * (by_stop**2 + 0.03**2) ** 0.5).mean()
+    return ((by_desk**2 + 0.04**2) ** 0.5).mean() + (batch.traits.others * (by_stop**2 + 0.04**2) ** 0.5).mean()
 
 
 def batches(samples, scales):

@@ -16,10 +16,7 @@ from random_networks import cached, closed_network, open_network, two_exponentia
 import sojourn as sj
 
 OURS = (None, "dec.mmap", "mna", "dec.source", "dec.poisson")
-PEERS = {
-    "open": ("MAM default", "MAM dec.mmap", "MAM mna", "MVA default", "MVA amva", "MVA qna", "MVA rqna"),
-    "closed": ("MAM default", "MAM mna", "MVA default", "MVA marie"),
-}
+PEERS = {"open": ("MAM default", "MAM mna", "MVA default", "MVA qna", "MVA rqna"), "closed": ("MVA default",)}
 VISITS = {"open": 4_000_000, "closed": 200_000}
 
 
@@ -32,7 +29,10 @@ def give_up(*_):
 
 
 def with_phases(data):
-    """The model with an Erlang or hyperexponential law of the same mean and variance for each law without phases."""
+    """The model with an Erlang or hyperexponential law of the same mean and variance for each law without phases.
+
+    Most of LINE's methods fail on such laws, and the others replace them too.
+    """
     if not isinstance(data, dict):
         return data
     if data.get("kind") not in ("deterministic", "uniform", "gamma", "lognormal"):
@@ -44,14 +44,7 @@ def with_phases(data):
 
 
 def peer_jobs(model, peer, seconds):
-    """Most of LINE's methods fail on laws without phases, so those get a second try."""
-    return attempt(model, peer, seconds) or (
-        attempt(easier, peer, seconds) if (easier := with_phases(model)) != model else None
-    )
-
-
-def attempt(model, peer, seconds):
-    """None where LINE refuses, fails or takes more CPU time than this."""
+    """None where LINE refuses, fails or takes more CPU time than this. In its favour, absurd values are left out."""
     from line_networks import mean_jobs
 
     signal.signal(signal.SIGVTALRM, give_up)
@@ -63,12 +56,12 @@ def attempt(model, peer, seconds):
             contextlib.redirect_stderr(io.StringIO()),
         ):
             warnings.simplefilter("ignore")
-            jobs = mean_jobs(model, *peer.split())
+            jobs = mean_jobs(with_phases(model), *peer.split())
     except (Exception, OutOfTime):
         return None
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-    return jobs if len(jobs) == len(model["stations"]) and 0 < min(jobs) <= max(jobs) < 1e6 else None
+    return [value if 0 < value < 1e4 else np.nan for value in jobs] if len(jobs) == len(model["stations"]) else None
 
 
 def our_jobs(model, method):
@@ -117,15 +110,15 @@ def report(found, truths, groups):
     table = {name: errors(jobs, truths) for name, jobs in found.items()}
     default = next(iter(table.values()))
     print(
-        "| method | networks solved | mean error | median | within 10% | worst | the default on the same |\n"
+        "| method | stations answered | mean error | median | within 10% | worst | the default on the same |\n"
         + "|---" * 7
         + "|"
     )
     for name, off in table.items():
         if (solved := ~np.isnan(off)).any():
-            count, off = sum(jobs is not None for jobs in found[name]), off[solved]
+            off = off[solved]
             print(
-                f"| {name} | {count} | {off.mean():.1%} | {np.median(off):.1%} | {(off <= 0.1).mean():.1%} | {off.max():.0%} | {default[solved].mean():.1%} |"
+                f"| {name} | {len(off)} | {off.mean():.1%} | {np.median(off):.1%} | {(off <= 0.1).mean():.1%} | {off.max():.0%} | {default[solved].mean():.1%} |"
             )
     print("\n| stations | count | the default's mean error | within 10% |\n" + "|---" * 4 + "|")
     for group in groups[0]:
@@ -137,14 +130,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kind", choices=list(PEERS), default="open")
     parser.add_argument("--networks", type=int, default=100)
-    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--methods", nargs="*", help="ours, in place of the default and the named decompositions")
     parser.add_argument(
         "--peer-seconds", type=float, default=2, help="LINE's CPU time for one network; 0 leaves it out"
     )
+    parser.add_argument("--peers", nargs="*", help="LINE's solvers and methods, such as 'MAM dec.mmap'")
     arguments = parser.parse_args()
     kind, seconds = arguments.kind, arguments.peer_seconds
-    seeds = range(arguments.first_seed, arguments.first_seed + arguments.networks)
+    seeds = range(arguments.networks)
     models = [(open_network if kind == "open" else closed_network)(seed) for seed in seeds]
     runs = [simulated(model, VISITS[kind], seed) for seed, model in zip(seeds, models, strict=True)]
     noise = np.concatenate([run["error"] for run in runs])
@@ -152,7 +145,7 @@ def main():
         f"{len(models)} {kind} networks, {len(noise)} stations; the simulations' mean standard error is {noise.mean():.2%}\n"
     )
     found = {method or "default": [our_jobs(model, method) for model in models] for method in arguments.methods or OURS}
-    for peer in PEERS[kind] if seconds else ():
+    for peer in (arguments.peers or PEERS[kind]) if seconds else ():
         found[f"LINE {peer}"] = [
             cached(f"line-{peer}-{seconds:g}", model, lambda model=model, peer=peer: peer_jobs(model, peer, seconds))
             for model in models

@@ -5,13 +5,25 @@ import json
 import math
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-import sojourn as sj
-
 CACHE = Path(tempfile.gettempdir()) / "sojourn-network-accuracy"
 SHAPES = ("line", "tree", "acyclic", "rework", "mesh", "hub")
+LAWS = ("deterministic", "erlang", "uniform", "exponential", "hyper", "lognormal", "gamma")
+
+
+class Style(NamedTuple):
+    """The range of loads, the chances of `LAWS`, a source's longest memory, and whether all servers are lone FCFS ones."""
+
+    loads: tuple = (0.3, 0.9)
+    laws: tuple = (0.12, 0.23, 0.05, 0.15, 0.3, 0.09, 0.06)
+    memory: float = 40
+    is_plain: bool = False
+
+
+USUAL = Style()
 
 
 def log_uniform(rng, low, high):
@@ -27,12 +39,9 @@ def two_exponentials(mean, scv, share=0.5):
     return {"kind": "hyperexponential", "probabilities": [1 - slow, slow], "rates": rates}
 
 
-def law(rng, mean):
+def law(rng, style, mean):
     """A law with a squared coefficient of variation between 0 and 10."""
-    kind = rng.choice(
-        ["deterministic", "erlang", "uniform", "exponential", "hyper", "lognormal", "gamma"],
-        p=[0.12, 0.23, 0.05, 0.15, 0.3, 0.09, 0.06],
-    )
+    kind = rng.choice(LAWS, p=style.laws)
     if kind == "deterministic":
         return {"kind": "deterministic", "value": mean}
     if kind == "erlang":
@@ -52,8 +61,8 @@ def law(rng, mean):
     return {"kind": "exponential", "mean": mean}
 
 
-def modulated(rng):
-    """(d0, d1) of a correlated process whose phases last for about 2 to 100 arrivals."""
+def modulated(rng, style):
+    """(d0, d1) of a correlated process whose phases outlast several arrivals."""
     kind = rng.choice(["two", "three", "switching", "erlang"], p=[0.6, 0.12, 0.2, 0.08])
     order = 3 if kind == "three" else 2
     rates = np.geomspace(1, log_uniform(rng, 2, 20), order)
@@ -61,7 +70,7 @@ def modulated(rng):
         rates[0] = 0
     shares = rng.dirichlet([2.5] * order) * 0.85 + 0.15 / order
     rates /= shares @ rates
-    moves = (np.tile(shares, (order, 1)) - np.eye(order)) / log_uniform(rng, 1, 40)
+    moves = (np.tile(shares, (order, 1)) - np.eye(order)) / log_uniform(rng, 1, style.memory)
     if kind == "three":
         speed = np.exp(rng.normal(size=(3, 3)) / 2)
         moves = moves * (speed + speed.T) / 2 * (1 - np.eye(3))
@@ -75,13 +84,13 @@ def modulated(rng):
     return moves - np.diag(rates), np.diag(rates)
 
 
-def arrival(rng, rate):
+def arrival(rng, style, rate):
     kind = rng.choice(["poisson", "renewal", "correlated"], p=[0.15, 0.35, 0.5])
     if kind == "poisson":
         return {"kind": "poisson", "rate": rate}
     if kind == "renewal":
-        return law(rng, 1 / rate)
-    d0, d1 = modulated(rng)
+        return law(rng, style, 1 / rate)
+    d0, d1 = modulated(rng, style)
     return {"kind": "map", "d0": (d0 * rate).tolist(), "d1": (d1 * rate).tolist()}
 
 
@@ -108,27 +117,27 @@ def routing(rng, size, shape):
     return moves
 
 
-def station(rng, rates, load):
+def station(rng, style, rates, load):
     """A station with this load, given each visiting class's rate."""
-    discipline = rng.choice(["fcfs", "ps", "delay"], p=[0.86, 0.12, 0.02])
-    is_single = discipline == "delay" or rng.random() < (0.72 if discipline == "fcfs" else 0.85)
+    discipline = "fcfs" if style.is_plain else rng.choice(["fcfs", "ps", "delay"], p=[0.86, 0.12, 0.02])
+    is_single = style.is_plain or discipline == "delay" or rng.random() < (0.72 if discipline == "fcfs" else 0.85)
     servers = 1 if is_single else int(rng.choice([2, 2, 2, 3, 3, 4, 4, 5, 8]))
     work = load * (log_uniform(rng, 2, 20) if discipline == "delay" else servers)
     if len(rates) == 1 or rng.random() < 0.35:
-        service = law(rng, work / sum(rates.values()))
+        service = law(rng, style, work / sum(rates.values()))
     else:
         sizes = {name: log_uniform(rng, 0.4, 2.5) for name in rates}
         unit = work / sum(rates[name] * sizes[name] for name in rates)
-        service = {name: law(rng, unit * size) for name, size in sizes.items()}
+        service = {name: law(rng, style, unit * size) for name, size in sizes.items()}
     return {"service": service, "servers": servers, "discipline": str(discipline)}
 
 
-def assembled(rng, classes, tables, rates, loads):
+def assembled(rng, style, classes, tables, rates, loads):
     """The model, from each class's routing table and rates by station."""
     stations = {}
     for index, load in enumerate(loads):
         visiting = {name: float(rate[index]) for name, rate in rates.items() if rate[index] > 1e-12}
-        stations[f"s{index}"] = station(rng, visiting, float(load))
+        stations[f"s{index}"] = station(rng, style, visiting, float(load))
     routes = [
         {"job_class": name, "source": f"s{source}", "target": f"s{target}", "probability": float(moves[source, target])}
         for name, moves in tables.items()
@@ -138,10 +147,10 @@ def assembled(rng, classes, tables, rates, loads):
     return {"kind": "network", "classes": classes, "stations": stations, "routes": routes}
 
 
-def open_network(seed, size=None, loads=(0.3, 0.9)):
+def open_network(seed, style=USUAL):
     """2 to 10 stations and 1 to 3 classes. The first class reaches every station; others share its routes or not."""
     rng = np.random.default_rng(seed)
-    size, shape = size or int(rng.integers(2, 11)), rng.choice(SHAPES, p=[0.15, 0.08, 0.27, 0.3, 0.14, 0.06])
+    size, shape = int(rng.integers(2, 11)), rng.choice(SHAPES, p=[0.15, 0.08, 0.27, 0.3, 0.14, 0.06])
     classes, tables, rates = {}, {}, {}
     for name in "abc"[: rng.choice([1, 2, 3], p=[0.48, 0.34, 0.18])]:
         if name == "a":
@@ -154,28 +163,28 @@ def open_network(seed, size=None, loads=(0.3, 0.9)):
             entry, moves = int(visited[0]), np.zeros((size, size))
             moves[np.ix_(visited, visited)] = routing(rng, len(visited), shape)
         rate = 1.0 if name == "a" else log_uniform(rng, 0.25, 2)
-        classes[name], tables[name] = {"entry": f"s{entry}", "arrival": arrival(rng, rate)}, moves
+        classes[name], tables[name] = {"entry": f"s{entry}", "arrival": arrival(rng, style, rate)}, moves
         rates[name] = rate * np.linalg.inv(np.eye(size) - moves)[entry]
-    return assembled(rng, classes, tables, rates, rng.uniform(*loads, size))
+    return assembled(rng, style, classes, tables, rates, rng.uniform(*style.loads, size))
 
 
-def closed_network(seed, size=None, population=None):
+def closed_network(seed):
     """2 to 10 stations and 1 or 2 classes of up to 40 jobs in all, with demands within a factor of 3."""
     rng = np.random.default_rng(seed)
-    size, shape = size or int(rng.integers(2, 11)), rng.choice(SHAPES, p=[0.3, 0.1, 0.25, 0.1, 0.1, 0.15])
-    names = "a" if population or rng.random() < 0.6 else "ab"
+    size, shape = int(rng.integers(2, 11)), rng.choice(SHAPES, p=[0.3, 0.1, 0.25, 0.1, 0.1, 0.15])
+    names = "a" if rng.random() < 0.6 else "ab"
     classes, tables, rates = {}, {}, {}
     for name in names:
         visited = np.arange(size) if name == "a" else np.sort(rng.permutation(size)[: rng.integers(2, size + 1)])
         inner, moves = routing(rng, len(visited), shape), np.zeros((size, size))
-        jobs = population or max(1, round(log_uniform(rng, 3, 40) / len(names)))
+        jobs = max(1, round(log_uniform(rng, 3, 40) / len(names)))
         rates[name] = np.zeros(size)
         visits = np.linalg.inv(np.eye(len(visited)) - inner)[0]
         rates[name][visited] = jobs * visits / visits.sum()
         inner[:, 0] += np.where((leaving := 1 - inner.sum(axis=1)) > 1e-9, leaving, 0)
         moves[np.ix_(visited, visited)] = np.minimum(inner, 1)
         classes[name], tables[name] = {"entry": f"s{visited[0]}", "population": jobs}, moves
-    return assembled(rng, classes, tables, rates, rng.uniform(rng.choice([0.3, 0.7]), 0.9, size))
+    return assembled(rng, USUAL, classes, tables, rates, rng.uniform(rng.choice([0.3, 0.7]), 0.9, size))
 
 
 def cached(label, model, compute):

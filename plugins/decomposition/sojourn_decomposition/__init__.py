@@ -51,6 +51,7 @@ _UNCALIBRATED = frozenset(
         Feature.PRIORITY,
         Feature.PREEMPTION,
         Feature.FORKS,
+        Feature.CLASS_SWITCHING,
         Feature.BATCH_ARRIVALS,
         Feature.BATCH_SERVICE,
         Feature.CORRELATED_SERVICE,

@@ -10,21 +10,21 @@ import math
 
 import numpy as np
 
-from sojourn.numerics.arith import DOUBLE, Matrix, Vector
+from sojourn.numerics.arith import DOUBLE, Vector
 from sojourn.numerics.distributions import Table, Variable
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.product_form import ClosedNetwork, Grid
 from sojourn.numerics.shapes import DeferredCount, DeferredTime, count_like, time_like
 from sojourn.result import Readings
-from sojourn_decomposition.answers import Answer, wait_and_service
+from sojourn_decomposition.answers import Answer
 from sojourn_decomposition.borrowed import ALONE
+from sojourn_decomposition.fits import Fits
 from sojourn_decomposition.layout import Layout, Traffic
 from sojourn_decomposition.settle import settle
-from sojourn_decomposition.fits import Fits
-from sojourn_decomposition.stand_ins import Feed
 
 _DEPTH = 40  # waiting jobs, after which a queue's tail is taken as geometric
-KNOBS = {"top": 0.97, "passes": 2}
+_TOP_LOAD = 0.97  # a bottleneck's open distribution is taken at this load
+_TOLS = (1e-2, 1e-5)  # a rough pass finds the loads at which the second takes the distributions
 
 
 class _Surrogate:
@@ -184,18 +184,18 @@ def _thinned(chances: Vector, mean: float, most: int) -> Variable:
 def conditioned(layout: Layout) -> tuple[dict[int, Answer], int]:
     surrogate, logs, passing, rounds = _Surrogate(layout), np.zeros(layout.served), np.ones(len(layout.stops)), 0
     surrogate.solve(np.exp(logs))
-    for last in range(1 - KNOBS["passes"], 1):
+    for tol in _TOLS:
         traffic = Traffic(layout, surrogate.rates, passing)
         waits = np.maximum(surrogate.members @ surrogate.jobs / traffic.totals - traffic.means, 0)
-        traffic = Traffic(layout, surrogate.rates / max(1, traffic.loads.max() / KNOBS["top"]), passing, waits)
-        fits = Fits(traffic)
+        traffic = Traffic(layout, surrogate.rates / max(1, traffic.loads.max() / _TOP_LOAD), passing, waits)
+        fits = Fits(traffic)  # the correction is for open networks, and measures worse here
         answers = {row: _Conditioned(traffic, row, fits.feed(row)) for row in range(len(layout.desks))}
         for row, answer in answers.items():
             if surrogate.shapes[row] is not None:
                 surrogate.shapes[row] = _speeds(answer, traffic, row, surrogate.grid.total)
             if answer.desk.station.priorities:
                 surrogate.ranked[row] = answer.delay
-        logs, _, taken = settle(surrogate.step, logs, 1e-2 if last else 1e-5, "the speeds of the stations")
+        logs, _, taken = settle(surrogate.step, logs, tol, "the speeds of the stations")
         rounds += taken
     for row, answer in answers.items():
         answer.condition(surrogate, row)

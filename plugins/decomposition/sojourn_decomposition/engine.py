@@ -89,6 +89,8 @@ class _Rounds:
         for answer in answers.values():
             passing[answer.desk.stops] = np.maximum(answer.passing, 1e-100)
         if len(throughputs):
+            for answer in answers.values():
+                answer.rates = (open_rates + throughputs @ layout.visits)[answer.desk.stops]
             cycle_times = metrics_of(layout, answers).end_to_end
             throughputs = self.cycles.balance(traffic, open_rates, throughputs, answers, cycle_times)
         stays = np.log1p([answer.wait for answer in answers.values()] / means)

@@ -5,10 +5,10 @@ from functools import reduce
 
 import numpy as np
 
-from sojourn.model import Join, Law, Poisson, RoundRobin, Source
+from sojourn.model import Join, Poisson, RoundRobin, Source
 from sojourn.numerics.arith import DOUBLE, Matrix, Vector
 from sojourn.numerics.streams import Stream
-from sojourn_decomposition.bursts import Moments, burst_of, moments_of, two_phases
+from sojourn_decomposition.bursts import Moments, moments_of, two_phases
 from sojourn_decomposition.layout import Desk, Traffic
 from sojourn_decomposition.stand_ins import Feed, marked, poisson, shared, small_law
 

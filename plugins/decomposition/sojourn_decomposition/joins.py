@@ -12,7 +12,6 @@ from sojourn_decomposition.layout import Layout
 from sojourn_decomposition.stand_ins import crowding
 
 _IN_STEP = "the longest of a fork's tasks is fitted, allowing for the arrivals that they share"
-_POWER = 1.6  # gives the known mean of two M/M/1 branches to within 1% at any load
 
 
 def _correlation(layout: Layout, answer: Answer, stop: int) -> float:
@@ -24,7 +23,8 @@ def _correlation(layout: Layout, answer: Answer, stop: int) -> float:
         return 0.0
     of_service = crowding(load, desk.station.servers) * mean * scv / (2 * desk.speed * (1 - load))
     variance = wait**2 * (2 / load - 1)
-    return max(1 - of_service / wait, 0) ** _POWER * variance / (variance + scv * mean**2)
+    power = 2 - 0.8 * load  # gives the known mean of two M/M/1 branches to within 1% at any load
+    return max(1 - of_service / wait, 0) ** power * variance / (variance + scv * mean**2)
 
 
 def joined(layout: Layout, answers: dict[int, Answer], fork: Stop, times: list[Variable]) -> Variable:

@@ -20,9 +20,12 @@ def uncorrected(traffic: Traffic) -> tuple[list[Feed], Traits]:
 
 
 def feeds(traffic: Traffic) -> Callable[[int], Feed]:
-    """The correction fades beyond what it was fitted to; in heavy traffic the spectra alone are right."""
+    """The correction fades beyond what it was fitted to; in heavy traffic the spectra alone are right.
+
+    It knows nothing of closed jobs, so their networks go without it.
+    """
     layout, (found, known) = traffic.layout, uncorrected(traffic)
     servers = np.array([desk.station.servers for desk in layout.desks])
-    beyond = np.clip((1 - traffic.loads) / (1 - _FITTED_LOAD), 0, 1) * np.minimum(_FITTED_SERVERS / servers, 1)
-    factors, trust = corrections(known._replace(gates=known.gates * np.cbrt(beyond) * (not len(layout.visits))))
+    fading = np.clip((1 - traffic.loads) / (1 - _FITTED_LOAD), 0, 1) * np.cbrt(np.minimum(_FITTED_SERVERS / servers, 1))
+    factors, trust = corrections(known._replace(gates=known.gates * fading * (not len(layout.visits))))
     return lambda row: found[row]._replace(correction=factors[layout.desks[row].stops], trust=trust[row])
