@@ -15,6 +15,7 @@ import numpy as np
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.bromwich import powers, shared
+from sojourn.numerics.cauchy import aim, taylor
 from sojourn.numerics.distributions import Count
 from sojourn.numerics.eigen import Eigen, eigen
 from sojourn.numerics.inversion import InvertedCount, check_moment
@@ -25,6 +26,15 @@ from sojourn_mmapgk1.workload import Expansion, Workload
 
 _ENTRIES = 2**18
 _CIRCLE = 2.0**-4
+
+
+class _TooWideError(Exception):
+    """A second eigenvalue of the arrivals has crossed the imaginary axis."""
+
+
+def _onto(order: int) -> list[int]:
+    """n^order = Σ onto[k] C(n, k), where onto[k] counts the maps from `order` things onto k."""
+    return [sum((-1) ** (k - j) * math.comb(k, j) * j**order for j in range(k + 1)) for k in range(order + 1)]
 
 
 class Census:
@@ -159,7 +169,7 @@ class Census:
         )
         return [found.terms for found in self._behind(z, lambda mark: work * mark[0, 0], values, tails)]
 
-    def _near_one(self, expansion: Expansion, z: Vector) -> Matrix | None:
+    def _near_one(self, expansion: Expansion, z: Vector) -> Matrix:
         """Analytic functions with the same first derivatives at z = 1, where a heavy tail has a branch point.
 
         Only the eigenvalue near 0 meets it, so there the transforms are replaced by their Taylor polynomials.
@@ -169,38 +179,39 @@ class Census:
         small, others = basis.values[at], basis.values.copy()
         others[at] = -1 / max(self.inputs.means) + 0 * small
         if self.arith.real(others).max() >= 0:
-            return None
+            raise _TooWideError
         rows, _, values, tails = self._transforms(basis._replace(values=others))
         rows[at] = polynomial(expansion.rows, small[:, None])
         for law, terms in enumerate(expansion.laws):
             values[law][at], tails[law][at] = polynomial(terms[:-1], small), polynomial(terms[1:], small)
         return (self._summed(z, basis.vectors, rows, values, tails) * basis.inverse.sum(axis=2)).sum(axis=2)
 
-    def _taylor(self, function: Callable[[Vector], Matrix | None], radius: float, order: int) -> list[Vector] | None:
-        """Taylor coefficients from a circle around 1. The last ones on it show the noise and the aliasing."""
-        arith = self.arith
-        half = order + 8 - round(math.log10(self.workload.tol) * 1.5)
-        turns = arith.exp(arith.complex(0, arith.pi * arith.array(2 * np.arange(half) + 1) / (2 * half)))
-        for size in arith.array(radius / 2.0 ** np.arange(10)):
-            found = function(1 + size * turns)
-            if found is not None:
-                terms = arith.real(found[:2] @ powers(1 / turns, 2 * half, arith).T) / half
-                noise = abs(terms[:, -4:]).max(axis=1) + arith.eps * abs(terms[:, 0])
-                if (noise <= self.workload.tol / 20 * terms[:, order]).all():
-                    return list(terms[:, : order + 1] / size ** np.arange(order + 1))
-                if (noise <= 1000 * arith.eps * abs(found[:2]).max(axis=1)).all():
-                    break  # a smaller circle would only magnify the rounding
+    def _taylor(self, function: Callable[[Vector], Matrix], radii: Vector, order: int) -> list[Vector] | None:
+        """Taylor coefficients about z = 1, from the first circle that vouches for the moment of this order."""
+        onto, last = self.arith.array(_onto(order)), math.inf
+        for radius in radii:
+            try:
+                found = taylor(lambda step: function(1 + step)[:2], radius, order, self.arith)
+            except _TooWideError:
+                continue
+            error = float((found.errors @ onto / (abs(found.terms @ onto) + 1e-300)).max())
+            if error <= aim(self.arith, self.workload.tol) / 2:
+                return list(found.terms)
+            if found.is_rounding or last < error < 1e-3:
+                break
+            last = error
         return None
 
     def _cauchy_series(self, expansion: Expansion) -> list[Vector]:
         order, found = len(expansion.rows) - 1, None
         if self._radius > 1:
-            found = self._taylor(self._generating, min(self._radius - 1, 10) / 3, order)
+            found = self._taylor(self._generating, np.array([min(self._radius - 1, 10)]), order)
         if found is None:
             check_moment(expansion.rows[-1].sum(), expansion.errors[-1].sum(), self.workload.tol)
             gap = np.sort(-np.linalg.eigvals(self._blocks.sum(axis=0).astype(float)).real)[1]
             rate = float(sum(self.inputs.classes[k].rate for k in self.counted))
-            found = self._taylor(partial(self._near_one, expansion), min(1 / len(self._blocks), gap / rate / 2), order)
+            radii = min(2.5 / len(self._blocks), gap / rate) / 3.0 ** np.arange(7)
+            found = self._taylor(partial(self._near_one, expansion), radii, order)
         if found is None:
             raise AccuracyError("rounding spoils this moment; loosen tol or add digits")
         return found
@@ -211,9 +222,7 @@ class Census:
             return self.arith.inf
         if order not in self._factorial:
             self._factorial[order] = (self._cauchy_series if self.inputs.order > 1 else self._poisson_series)(expansion)
-        # n^order = Σ onto[k] C(n, k), where onto[k] counts the maps from `order` things onto k.
-        onto = [sum((-1) ** (k - j) * math.comb(k, j) * j**order for j in range(k + 1)) for k in range(order + 1)]
-        return self._factorial[order][which] @ self.arith.array(onto)
+        return self._factorial[order][which] @ self.arith.array(_onto(order))
 
     def count(self, which: int, mean: Number) -> Count:
         def moment(order: int) -> Number:

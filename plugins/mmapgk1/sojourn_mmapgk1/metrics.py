@@ -13,6 +13,8 @@ from sojourn_mmapgk1.inputs import Inputs
 from sojourn_mmapgk1.times import Corners, Delay
 from sojourn_mmapgk1.workload import Workload
 
+_CIRCLE_ROUNDINGS = 200
+
 
 def _readings(corners: Corners, chosen: range) -> Readings:
     workload = corners.workload
@@ -50,6 +52,9 @@ def _error(workload: Workload) -> float:
     orders = (3, 2, 1) if inputs.order > 1 else (1,)
     if found := next(filter(None, map(workload.expansion, orders)), None):
         error, higher = max(error, worst(found.rows[1], found.errors[1])), worst(found.rows[-1], found.errors[-1])
+        if inputs.order > 1:  # the counts' moments come from a circle whose radius is 1 over the jobs in a long queue
+            longest = abs(found.rows[-1].sum() / found.rows[-2].sum()) * abs(columns).sum(axis=1).max()
+            higher = max(higher, _CIRCLE_ROUNDINGS * workload.arith.eps * (1 + float(longest)))
     return max(error, min(max(4 * error, higher), workload.tol))
 
 

@@ -9,13 +9,15 @@ from sojourn.hooks import Options
 from sojourn.model import Queue
 from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import kron, norm
+from sojourn.numerics.linalg import kron, least, norm
 from sojourn.numerics.riccati import first_returns
 from sojourn.numerics.sylvester import Clock, Race
 from sojourn.numerics.workload import Fluid, Job, Service, Workload, by_target
 from sojourn.result.solution import Readings
 from sojourn_priority.expansion import Expansion
 from sojourn_priority.tiers import Part, Tiers, Values
+
+_TOTAL_ROUNDINGS = 100
 
 
 class MarkedTiers(Tiers):
@@ -41,8 +43,20 @@ class MarkedTiers(Tiers):
             self.alone.append(Workload(own, self.returns[-1].psi[: own.rising], self.stream.phase, self.spares[count]))
         self.idle, self.entries = self.alone[-1].idle, (self.fluids[-1].rising + len(eye)) ** 2
         self.error += 2 * sum(found.error for found in self.returns) + 64 * arith.eps
+        self.error = max(self.error, min(self._total_error(), self.tol))
         self.ahead: Callable[[int], Workload] = cache(self._ahead)
         self.expansion: Callable[[int, bool], Expansion] = cache(lambda rank, by_count: Expansion(self, rank, by_count))
+
+    def _total_error(self) -> float:
+        """What the higher moments of the total count lose: the arrivals in a long stay, and more if a service is stiff.
+
+        One that turns out to miss `tol` raises when read.
+        """
+        work = self.alone[-1]
+        row = work.row_times(work.mass)
+        longest = work.row_times(row).sum() / row.sum() * self.alone[-2].generations.sum(axis=1).max()
+        arriving, fastest = (float(-least(rates.diagonal())) for rates in (self.stream.d0, work.fluid.generator))
+        return _TOTAL_ROUNDINGS * self.arith.eps * (1 + float(longest) * arriving * (fastest / arriving) ** 0.25)
 
     def _ahead(self, rank: int) -> Workload:
         """The work that is done before a job of this class can start, when it arrives."""

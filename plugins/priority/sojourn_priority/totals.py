@@ -11,6 +11,7 @@ import numpy as np
 
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Matrix, Number, Vector
+from sojourn.numerics.cauchy import aim, taylor
 from sojourn.numerics.distributions import Count
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.tail_count import TailCount, in_stacks
@@ -92,26 +93,13 @@ class Total:
         above = [np.minimum(bounds(rank, rank), bounds(rank, rank + 1)).max() for rank in range(last)]
         return float(min(bounds(last, last).max(), *above))
 
-    @lazy
-    def _circle(self) -> tuple[Vector, Vector, Vector]:
-        """The tail's transform on the upper half of a circle about t = 0, at half the radius of convergence."""
-        arith = self.arith
-        count = math.ceil(-math.log2(arith.eps) / 2) + 8
-        angles = arith.pi * (2 * arith.array(np.arange(count)) + 1) / (2 * count)
-        points = arith.number(min(self.limit, 1e3) / 2) * arith.exp(arith.complex(0, angles))
-        return points, *self.tail(points)
-
     def _binomial(self, order: int) -> Number:
         if any(part.moment(order) == math.inf for part in self.parts):
             return self.arith.inf
         if isinstance(self.tiers, PoissonTiers):
             return self.tiers.total_binomial(order, in_service=self.in_service)
-        points, values, errors = self._circle
-        weights = (-points) ** (1 - order) / len(points)
-        found = self.arith.real(weights @ values)
-        if not (
-            order <= len(points)
-            and abs(weights) @ errors <= self.tiers.tol * (found + self.mean / math.factorial(order))
-        ):
+        tol, radius = aim(self.arith, self.tiers.tol), min(self.limit, 1e3)
+        (terms,), (errors,), _ = taylor(lambda step: self.tail(-step)[0][None], radius, order - 1, self.arith)
+        if not 2 * errors[-1] <= tol * (terms[-1] + self.mean / math.factorial(order)):
             raise AccuracyError("rounding spoils this moment of the total; add digits")
-        return found
+        return terms[-1]
