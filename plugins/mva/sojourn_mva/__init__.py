@@ -22,6 +22,7 @@ HANDLES = _NOT_ONE_EXPONENTIAL | {
     Feature.CLOSED,
     Feature.CLASSES,
     Feature.CLASS_SWITCHING,
+    Feature.ROUTERS,
     Feature.SERVERS,
     Feature.SPEEDS,
     Feature.SHARING,

@@ -23,12 +23,13 @@ class ProductForm:
         self.service = {
             stop: model.queues[stop[0]].service_of(stop[1]).moment(1, arith)  # type: ignore[attr-defined]
             for stop in routing.links
+            if stop[0] in model.queues
         }
-        self.open_rates = model.offered_rates(arith)
+        self.open_rates = {stop: rate for stop, rate in model.offered_rates(arith).items() if stop in self.service}
         self.chain_of: dict[Stop, int] = {}
         self.visits: dict[Stop, Number] = {}
         for chain, origins in enumerate(routing.chains):
-            self.visits |= model.visits(arith)[origins[0]]
+            self.visits |= {stop: n for stop, n in model.visits(arith)[origins[0]].items() if stop in self.service}
             self.chain_of |= dict.fromkeys(routing.reach[origins[0]], chain)
         self.open_load = dict.fromkeys(model.queues, arith.zero)
         for stop, rate in self.open_rates.items():

@@ -60,8 +60,9 @@ class ExactMetrics(NetworkMetrics):
 
     def _queues_twice(self, trip: Trip, *, waiting: bool) -> bool:
         """Whether a trip can come more than once to stations where jobs meet, or where they wait."""
-        views = (self.view(name) for name, _ in trip.stops)
-        is_queue = np.array([view.has_queue if waiting else bool(view.shared) for view in views])
+        is_queue = np.array(
+            [name in self.form.shared and (not waiting or self.view(name).has_queue) for name, _ in trip.stops]
+        )
         links = trip.walk().moves > 0
         return bool((reachable(links, links[is_queue].any(axis=0)) & is_queue).any())
 
@@ -71,11 +72,13 @@ class ExactMetrics(NetworkMetrics):
             return trip.time(metric, "")
         if metric != "sojourn_time":
             return None  # waits in series depend on each other even where sojourns do not (Burke 1964)
-        if trip.stops[0] in self.form.chain_of:
+        if trip.stops[0] in self.routing.closed_stops:
             return self._cycle(trip)
         return trip.time(metric, "") if self._is_overtake_free(trip) else None
 
     def _keeps_order(self, name: str) -> bool:
+        if name not in self.model.queues:
+            return True  # a router takes no time
         view = self.view(name)
         if view.shared:
             return view.has_queue and view.station.servers == 1 and view.station.speeds is None
@@ -84,7 +87,7 @@ class ExactMetrics(NetworkMetrics):
 
     def _is_overtake_free(self, trip: Trip) -> bool:
         """One path joins any two of its queues, by stations that keep the order (Walrand and Varaiya 1980)."""
-        names = list(self.model.queues)
+        names = list(self.model.stations)
         index, links = {name: row for row, name in enumerate(names)}, np.zeros((len(names), len(names)), dtype=bool)
         for stop, targets in self.routing.links.items():
             links[index[stop[0]], [index[target[0]] for target, _ in targets]] = True
