@@ -75,3 +75,12 @@ def test_a_closed_network_is_refused_with_the_reason():
     routes = [*model.routes, {"job_class": "job", "source": "c", "target": "a"}]
     with pytest.raises(sj.NoMethodError, match="needs an open network"):
         solve(model.replace(classes={"job": {"entry": "a", "population": 3}}, routes=routes))
+
+
+def test_the_error_follows_the_structure():
+    bursts, line = discrete_process(np.random.default_rng(1), 2, 0.15, 2), [("a", "b", 1), ("b", "c", 1)]
+    services = GEOMETRIC | {"a": sj.Deterministic(2)}
+    fan = solve(network(bursts, services, [("a", "b", 0.1), ("a", "c", 0.9)])).error
+    smooth = solve(network(sj.Geometric(0.15), services, line)).error
+    assert fan < smooth < solve(network(bursts, services, line)).error / 2
+    assert smooth < solve(network(sj.Geometric(0.15), services, [*line, ("c", "a", 0.2)])).error / 2

@@ -81,7 +81,7 @@ def _on_network(network: Network) -> Verdict:
         "slotted",
         "each station alone, fed by a compressed departure process",
         exact=False,
-        error=layout.EXPECTED_ERROR,
+        error=layout.expected_error(network),
         cost=0.03 * len(network.queues),
     )
 

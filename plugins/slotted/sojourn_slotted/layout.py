@@ -1,5 +1,7 @@
 """What the shape of a slotted network says before anything is solved."""
 
+import math
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from sojourn.model import Deterministic, Geometric, Network, Station
@@ -7,8 +9,7 @@ from sojourn.model.values import Written, exact
 
 MAX_PHASES = 250
 MAX_BATCH = 16
-EXPECTED_ERROR = 0.05
-"""The typical relative error of a station's mean jobs, from simulations of random networks."""
+_USUAL_LOAD = 0.75
 
 
 def job_class(network: Network) -> str:
@@ -22,6 +23,31 @@ def sources(network: Network) -> dict[str, dict[str, Written]]:
         for (target, _), probability in links:
             found[target][source] = exact(found[target].get(source, 0)) + exact(probability)
     return found
+
+
+def upstream_first(senders: Mapping[str, Collection[str]]) -> tuple[list[str], bool]:
+    """The stations, each after all its senders unless a cycle forbids that, and whether there is such a cycle."""
+    done: dict[str, None] = {}
+    has_cycle = False
+    while left := [name for name in senders if name not in done]:
+        ready = [name for name in left if all(sender in done for sender in senders[name])]
+        done |= dict.fromkeys(ready or left[:1])
+        has_cycle = has_cycle or not ready
+    return list(done), has_cycle
+
+
+def expected_error(network: Network, loads: Mapping[str, float] | None = None) -> float:
+    """The typical relative error of the mean jobs at the worst station, from simulations of random networks.
+
+    Lumping levels blurs bursts a little more at each station, and a cycle makes a station's flows depend on each other.
+    """
+    senders = {name: sent.keys() - {name} for name, sent in sources(network).items()}
+    arrival = network.arrival_of(job_class(network))
+    is_deep = any(senders[sender] for sent in senders.values() for sender in sent)
+    is_bursty = not arrival.is_renewal or arrival.max_batch > 1
+    causes = 0.05 if is_deep else 0.03, 0.11 * (is_deep and is_bursty), 0.11 * upstream_first(senders)[1]
+    load = max((loads[name] for name in senders if senders[name]), default=_USUAL_LOAD) if loads else _USUAL_LOAD
+    return math.hypot(*causes) * max(load / _USUAL_LOAD, 0.7) ** 2
 
 
 def written_service(network: Network, station: Station) -> Any:

@@ -86,13 +86,14 @@ def _seconds(arrivals: Stream, service: Stream, slots: float, levels: float) -> 
 
 
 def _settled(arrivals: Stream, service: Stream, budget: float, *, is_running: bool) -> tuple[_Profile, float] | None:
-    """The laws and their relative error, or None as soon as they promise to take more than `budget` seconds."""
+    """The laws and their relative error; None once the work done, or the work left, exceeds `budget` seconds."""
     profile, memory = _Profile(arrivals, service, is_running=is_running), max(_memory(arrivals), _memory(service), 0.1)
-    rate, gap, gaps = memory, 1.0, []
+    rate, gap, spent = memory, 1.0, 0.0
+    gaps: list[float] = []
     while rate < 1:
         slots, levels = math.log(_NOISE / gap) / math.log(rate), profile.laws.shape[2]
-        budget -= _seconds(arrivals, service, _ROUND, levels)
-        if _seconds(arrivals, service, slots, levels + slots / 6) > budget:
+        spent += _seconds(arrivals, service, _ROUND, levels)
+        if max(spent, _seconds(arrivals, service, slots, levels + slots / 6)) > budget:
             break
         for _ in range(_ROUND):
             before = profile.laws
@@ -119,7 +120,7 @@ def mixed_jobs(
     if order < _LEAST_ORDER or min(arrivals.order, service.order) < 4 or has_batches or not arrivals.arith.native:
         return None
     with np.errstate(all="ignore"):
-        found = _settled(arrivals, service, 0.7 * skip_free.seconds(1, 1, order), is_running=is_running)
+        found = _settled(arrivals, service, skip_free.seconds(1, 1, order), is_running=is_running)
     if found is None:
         return None
     ratios = found[0].ratios()

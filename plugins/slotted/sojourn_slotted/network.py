@@ -37,7 +37,10 @@ def decompose(model: Network, options: Options) -> Solution:
         queues, loops = {name: flows.queue(name, _FLOW_ORDER) for name in flows.senders}, flows.loops
     results = {name: _solved(name, queue, arith, tol) for name, queue in queues.items()}
     metrics = NetworkMetrics(model, arith, lambda name, _: _readings(results[name], loops[name], arith))
-    error = sum(result.error for result in results.values()) if known else layout.EXPECTED_ERROR
+    if known:
+        error = sum(result.error for result in results.values())
+    else:
+        error = layout.expected_error(model, {name: result.utilization for name, result in results.items()})
     return Solution(
         metrics, error, {"arrivals": {name: queue.arrival for name, queue in queues.items()}, "sweeps": sweeps}
     )
@@ -73,7 +76,7 @@ class _Flows:
         self.loops = {
             name: sent.pop(name, 0.0) if self._can_unroll(name) else 0.0 for name, sent in self.senders.items()
         }
-        self.order = self._upstream_first()
+        self.order, self.has_cycle = layout.upstream_first(self.senders)
         # Where jobs can be lost the rates start from below, so that no station seems overloaded on the way.
         is_lossy = any(model.queues[name].capacity for name in self.senders)
         offered = {name: rate * (1 - self.loops[name]) for (name, _), rate in model.offered_rates().items()}
@@ -84,13 +87,6 @@ class _Flows:
 
     def _can_unroll(self, name: str) -> bool:
         return self.model.queues[name].capacity is None and self._service(name).max_batch == 1
-
-    def _upstream_first(self) -> list[str]:
-        """The stations, each after all its senders unless a cycle forbids that."""
-        done: dict[str, None] = {}
-        while left := [name for name in self.senders if name not in done]:
-            done |= dict.fromkeys([name for name in left if done.keys() >= self.senders[name].keys()] or left[:1])
-        return list(done)
 
     def queue(self, name: str, order: int) -> Queue:
         order = max(min(order, _STATION_ORDER // self._service(name).order), 2)
@@ -109,13 +105,11 @@ class _Flows:
 
     def settle(self) -> int:
         """Sweeps until the flows repeat, and gives their number. Without cycles, one is enough."""
-        place = {name: index for index, name in enumerate(self.order)}
-        has_cycle = any(place[sender] >= place[name] for name in place for sender in self.senders[name])
         sending = [name for name in self.order if any(name in senders for senders in self.senders.values())]
         previous = np.zeros((len(sending), 2))
         for sweep in range(1, _MAX_SWEEPS):
             found = np.array([self._update(name) for name in sending])
-            if not has_cycle or (abs(found - previous) <= found * [_SETTLED_JOBS, _SETTLED_RATE]).all():
+            if not self.has_cycle or (abs(found - previous) <= found * [_SETTLED_JOBS, _SETTLED_RATE]).all():
                 return sweep
             previous = found
         raise AccuracyError(f"the flows between the stations did not settle in {_MAX_SWEEPS} sweeps; simulate it")
