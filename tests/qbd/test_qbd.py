@@ -151,3 +151,11 @@ def test_a_model_past_the_limit_is_refused_with_its_size():
     model = sj.Queue(sj.MMPP([[-1, 1], [1, -1]], [0.1, 0.9]), sj.Erlang(5000, 1))
     with pytest.raises(sj.NoMethodError, match="10,002 phases"):
         sj.solve(model, method="qbd")
+
+
+def test_the_error_covers_a_quick_running_service_beside_rational_arrivals():
+    arrival = sj.RAP([[-0.764, 1.177], [0.097, -0.622]], [[0.204, -0.617], [-0.224, 0.749]])
+    service = sj.RAP([[-301089.3, 8222.2], [380649.3, -466808.5]], [[289300.9, 3566.2], [44506.4, 41652.8]])
+    model = sj.Queue(arrival, service, idle_service="running")
+    result, precise = (sj.solve(model, method="qbd", arith=arith) for arith in ("double", "real:30"))
+    assert result.wait_probability == pytest.approx(float(precise.wait_probability), rel=result.error, abs=0)

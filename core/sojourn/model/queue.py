@@ -107,7 +107,7 @@ class Queue(Facility, Model):
     def is_constant(self) -> bool:
         """Whether all arrivals and services were given as deterministic."""
         given = (*base.by_path("", self.arrival), *base.by_path("", self.service))
-        return all([isinstance(entry, Deterministic) for _, entry in given])
+        return all(isinstance(entry, Deterministic) for _, entry in given)
 
     def simplified(self) -> "Queue":
         if self.retrial and self.discipline == "delay" and self.capacity is None:

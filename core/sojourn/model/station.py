@@ -144,7 +144,8 @@ class Facility(Struct):
 
     def capacity_of(self, job_class: str) -> int | None:
         """The most jobs of this class that can be present."""
-        return self.capacity.get(job_class) if isinstance(self.capacity, TABLE) else self.capacity
+        capacity = self.capacity
+        return capacity if capacity is None or isinstance(capacity, int) else capacity.get(job_class)
 
     def busy(self, jobs: int) -> int:
         """The servers that are busy with this many jobs present."""

@@ -147,7 +147,7 @@ def _machine(value: Any, ndim: int) -> Matrix | None:
 
 def _frozen(entries: Any) -> Matrix:
     array = np.asarray(entries)
-    array.setflags(False)
+    array.setflags(write=False)
     return array
 
 

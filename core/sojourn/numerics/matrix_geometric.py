@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from math import comb
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ class GeometricTail(Count):
         """Σ k^order rateᵏ closing, from the expansion of (k + 1)^order."""
         columns = self._columns
         while (known := len(columns)) <= order:
-            lower = sum(comb(known, j) * column for j, column in enumerate(columns))
+            lower: Any = sum(comb(known, j) * column for j, column in enumerate(columns))
             columns.append(self._summed(self._advanced(lower) if known else self.closing))
         return columns[order]
 

@@ -120,7 +120,7 @@ def first_descent(
     A Markov chain is reduced without subtraction, so G keeps its zeros and its tiny entries their digits.
     Signed blocks have their unit root shifted away first (He, Meini and Rhee 2001).
     """
-    is_killed = killing is not None and bool(killing.any())
+    is_killed = killing is not None and bool(np.count_nonzero(killing))
     ending = arith.zeros(len(local)) if killing is None else killing
     blocks = down, with_diagonal(local, row_sums(down + up) + ending), up
     rise = None if is_killed else drift(*blocks, arith) if known_drift is None else known_drift
@@ -167,7 +167,8 @@ def _reduce_chain(
         if is_killed:
             ends = times @ ending
             floor_ending, ending = floor_ending + up @ ends, ending + (down + up) @ ends
-        if largest((rising if returns else rising * largest(falls)) - negligible) <= 0:
+        missing = rising if returns else rising * largest(falls)
+        if missing[0] <= negligible[0] and largest(missing - negligible) <= 0:
             return occupancy(floor, floor_ending if returns else floor_ending + rising, arith), iterations
         if returns and iterations > 1 and (landing := _common_row(farther, falling, noise)) is not None:
             return occupancy(floor + rising[:, None] * landing, floor_ending, arith), iterations

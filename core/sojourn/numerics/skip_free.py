@@ -57,7 +57,7 @@ class Factors(NamedTuple):
 
 def side_by_side(stack: Matrix) -> Matrix:
     """A stack of matrices as one block row."""
-    return stack.transpose(1, 0, 2).reshape(stack.shape[1], -1)
+    return stack[0] if len(stack) == 1 else stack.transpose(1, 0, 2).reshape(stack.shape[1], -1)
 
 
 def drift(downs: Matrix, local: Matrix, ups: Matrix, arith: Arith) -> Number:
@@ -216,7 +216,8 @@ def _settled(down: Matrix, local: Matrix, ups: Matrix, g: Matrix, spent: int, ar
         if gap <= noise or (newton_steps > 1 and _has_stalled(previous, gap, arith)):
             rises = climbs @ visits
             blocks = down[None], local, ups
-            factors = Factors(blocks, better[None], climbs, visits, rises, spent + iterations, gap + noise)
+            error = gap + noise + len(ups) * arith.eps / 2  # the rounding of G's row sums recurs in every power
+            factors = Factors(blocks, better[None], climbs, visits, rises, spent + iterations, error)
             return factors if _contracts(rises, arith) else None
         if newton_steps or (iterations > 4 and gap * min(gap / previous, 1) ** patience > noise):
             weights, shifted = visits @ climbs, g - g.sum(axis=0) / order

@@ -148,6 +148,9 @@ class Workload:
     `idle` must then be given too. `is_chain` says that no matrix has a negative rate.
     """
 
+    resting: Matrix | None = None
+    """The generator of the falling state at level 0, where that is not `u`."""
+
     def __init__(
         self,
         fluid: Fluid,
@@ -220,7 +223,8 @@ class Workload:
 
     def run_while_idle(self, moves: Matrix) -> None:
         """Lets the falling state make these `moves` too while there is no work."""
-        idle = stationary(self.u + moves, self.arith)
+        self.resting = self.u + moves
+        idle = stationary(self.resting, self.arith)
         entering = idle @ self.fluid.to_up
         mass = self.row_times(entering)
         total = 1 + mass.sum()

@@ -188,6 +188,11 @@ def _gap(one: Workload, other: Workload) -> float:
     return max(float(abs(theirs / mine - 1)) for mine, theirs in pairs)
 
 
+def _stiffness(generator: Matrix, pace: float, workload: Workload) -> float:
+    """By how much the stationary falling state magnifies an error of relative size 1 in rates of this `pace`."""
+    return pace * norm(workload.arith.inv(generator - workload.arith.number(pace) * workload.phase))
+
+
 def _cancellation(workload: Workload) -> float:
     """By how much the entries of both signs in ME and RAP forms magnify rounding."""
     fluid, arith = workload.fluid, workload.arith
@@ -196,6 +201,7 @@ def _cancellation(workload: Workload) -> float:
     heavy = services * norm(abs(workload.generations) @ loops) * float(abs(workload.phase).sum())
     # In light traffic the chance of waiting is a small sum of large terms.
     waiting = abs(workload.phase).sum() * norm(workload.spread) * norm(workload.psi) * norm(fluid.to_up)
-    pace = norm(fluid.down)
-    mixing = pace * norm(arith.inv(workload.u - arith.number(pace) * workload.phase))
+    mixing = _stiffness(workload.u, norm(fluid.down), workload)
+    if workload.resting is not None:  # a quick service process rounds away the slow moves of the arrivals
+        heavy += _stiffness(workload.resting, norm(workload.resting), workload) / 4
     return heavy + (services + mixing) * float(waiting / abs(workload.mass @ workload.psi @ fluid.to_up.sum(axis=1)))
