@@ -194,7 +194,8 @@ class RoomBlocks(Blocks):
         self.impatience = patience.job_rate(arith) if patience else 0
         alike = max(queue.servers + self.service.max_batch, 0 if queue.speeds is None else len(queue.speeds))
         self._alike = alike if queue.makes_wait and not patience else math.inf
-        self._arrival_eye = arith.eye(self.arrivals.order)
+        self._full = queue.servers if queue.makes_wait else None
+        self._is_steady = queue.speeds is None and queue.discipline != "ps"
         self._kept: dict[tuple[Any, ...], Any] = {}
 
     def size(self, level: int) -> int:
@@ -203,7 +204,7 @@ class RoomBlocks(Blocks):
 
     def _shared(self, build: Callable[..., Any], serving: int, *key: Any) -> Any:
         """Keeps what the levels with every server busy have in common."""
-        if not (self.queue.makes_wait and serving == self.queue.servers):
+        if serving != self._full:
             return build(serving, *key)
         if (name := (build.__name__, *key)) not in self._kept:
             self._kept[name] = build(serving, *key)
@@ -211,7 +212,12 @@ class RoomBlocks(Blocks):
 
     def spread(self, service: Matrix) -> Matrix:
         """A matrix over service phases as one over states."""
-        return service if self.arrivals.order == 1 else kron(self._arrival_eye, service)
+        if (order := self.arrivals.order) == 1:
+            return service
+        spread = self.arith.zeros((order, len(service), order, service.shape[1]))
+        for phase in range(order):
+            spread[phase, :, phase] = service
+        return spread.reshape(order * len(service), -1)
 
     def _service_eye(self, serving: int) -> Matrix:
         return self.arith.eye(self.servers.size(serving) if self.is_law else self.service.order)
@@ -221,18 +227,19 @@ class RoomBlocks(Blocks):
         before, after = in_service(self.queue, jobs), in_service(self.queue, jobs + more)
         if before == after or not self.is_law:
             return self._shared(self._service_eye, before)
-        return reduce(np.matmul, map(self.servers.starts, range(before, after)))
+        return reduce(np.dot, map(self.servers.starts, range(before, after)))
 
     def arriving(self, jobs: int, batch: int, admitted: int) -> Matrix:
         """The rates of batches of this size, of which `admitted` jobs come in."""
         return self._shared(self._arriving, in_service(self.queue, jobs), batch, admitted)
 
     def _arriving(self, serving: int, batch: int, admitted: int) -> Matrix:
-        return kron(self.arrivals.batches[batch - 1], self.begun(serving, admitted))
+        rates, begun = self.arrivals.batches[batch - 1], self.begun(serving, admitted)
+        return rates.item() * begun if len(rates) == 1 else kron(rates, begun)
 
     def pace(self, jobs: int) -> Any:
         """The speed of each job in service."""
-        if self.queue.speeds is None and self.queue.discipline != "ps":
+        if self._is_steady:
             return 1
         return self.queue.speed(jobs, self.arith) / in_service(self.queue, jobs) if jobs else 1
 
@@ -243,12 +250,16 @@ class RoomBlocks(Blocks):
             stream = self.service.stream(self.arith)
             idle = stream.d0 + stream.d1 if self.queue.idle_service == "running" else stream.d0 * 0
             moves = off_diagonal(stream.d0 if serving else idle)
-        local = self.spread(moves * pace)
-        return local if self.arrivals.order == 1 else local + kron(self.arrivals.d0, self._service_eye(serving))
+        local = self.spread(moves if self._is_steady else moves * pace)
+        if (order := self.arrivals.order) > 1:
+            same = np.einsum("aibi->iab", local.reshape(order, len(moves), order, -1))  # a view, where service stays
+            same += self.arrivals.d0
+        return local
 
     def _completing(self, serving: int, waiting: int, pace: Any) -> dict[int, Matrix]:
         if self.is_law:
-            return {-1: self.spread((self.servers.restarts if waiting else self.servers.ends)(serving) * pace)}
+            rates = self.servers.restarts(serving) if waiting else self.servers.ends(serving)
+            return {-1: self.spread(rates if self._is_steady else rates * pace)}
         blocks: dict[int, Matrix] = {}
         for batch, rates in enumerate(self.service.stream(self.arith).batches, 1):
             add_block(blocks, -min(batch, 1 + waiting), self.spread(rates * pace))
@@ -265,9 +276,10 @@ class RoomBlocks(Blocks):
         """The part of `rates` that brings no job."""
         if jobs < self._alike:
             return self._without_arrivals(jobs)
-        return dict(self._shared(self._crowded, self.queue.servers))
+        return self._crowded.copy()
 
-    def _crowded(self, _: int) -> dict[int, Matrix]:
+    @lazy
+    def _crowded(self) -> dict[int, Matrix]:
         return self._without_arrivals(int(self._alike))
 
     def _without_arrivals(self, jobs: int) -> dict[int, Matrix]:

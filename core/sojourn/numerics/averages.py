@@ -2,41 +2,50 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.polynomial import chebyshev
 
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.distributions import Count, Time
 
-_CELLS = 2**18
+_CELLS = 2**15
 _WIDEST = 10**7
 _UNDERFLOW = 745.0
 _NODES = 24
 _PANEL = 2
+_POINTS = (chebyshev.chebpts1(_NODES) + 1) / 2
+_TO_SERIES = chebyshev.chebvander(2 * _POINTS - 1, _NODES - 1) * np.append(1, [2] * (_NODES - 1)) / _NODES
 
 _Values = Callable[[Vector], Vector]
+_Ratio = Callable[[Matrix], tuple[Matrix, Matrix]]
 
 
-def _window_mean(first: Vector, peak: Vector, ratios: Matrix, values: _Values) -> Vector:
-    """By row, the mean of `values` from `first` on, under weights with these ratios that are largest at `peak`."""
-    steps = np.arange(ratios.shape[1] + 1)
-    rising, one = steps[:-1] < (peak - first)[:, None], ratios[0, 0] ** 0
-    weights = np.concatenate([ratios[:, :1] ** 0, np.cumprod(np.where(rising, one, ratios), axis=1)], axis=1)
-    weights[:, :-1] *= np.cumprod(1 / np.where(rising, ratios, one)[:, ::-1], axis=1)[:, ::-1]
-    points, low = first[:, None] + steps, int(first.min())
-    if first.max() - low < points.size:
-        found = values(np.arange(low, first.max() + len(steps)))[points - low]
+def _window_mean(peaks: Vector, left: int, right: int, ratio: _Ratio, values: _Values) -> Vector:
+    """By row, the mean of `values` from `left` below its peak to `right` above, under weights with this `ratio`."""
+    below, above = peaks[:, None] - np.arange(1, left + 1), peaks[:, None] + np.arange(right)
+    over, under = ratio(np.maximum(below, -1))
+    falling = np.cumprod(under / np.where(over > 0, over, 1), axis=1)
+    over, under = ratio(above)
+    rising = np.cumprod(over / under, axis=1)
+    low, high = int(peaks.min()) - left, int(peaks.max()) + right
+    if high - low < below.size + above.size:
+        line = values(np.maximum(np.arange(low, high + 1), 0))
+        found = sliding_window_view(line, left + right + 1)[peaks - low - left]
     else:
+        points = np.maximum(peaks[:, None] + np.arange(-left, right + 1), 0)
         found = values(points.reshape(-1)).reshape(points.shape)
-    return (weights * found).sum(axis=1) / weights.sum(axis=1)
+    total = (falling * found[:, :left][:, ::-1]).sum(axis=1) + (rising * found[:, left + 1 :]).sum(axis=1)
+    return (total + found[:, left]) / (1 + falling.sum(axis=1) + rising.sum(axis=1))
 
 
 def _average(
     centres: Vector,
     variances: Vector,
-    ratios: Callable[[Vector, Matrix], Matrix],
+    ratios: Callable[[Vector, Matrix], tuple[Matrix, Matrix]],
     values: _Values,
     arith: Arith,
     *,
@@ -44,7 +53,8 @@ def _average(
 ) -> Vector:
     """Means of `values`, which lie in [0, 1], under Poisson or negative binomial laws with modes near `centres`.
 
-    `ratios(rows, k)` is P(k + 1) / P(k). Bernstein's bound sets each window, which widens for a small result.
+    `ratios(rows, k)` is P(k + 1) / P(k) as a numerator and a denominator, which is 0 where P(k) is.
+    Bernstein's bound sets each window, which widens for a small result.
     """
     if arith.rational:
         arith.exp(arith.one)  # refuses
@@ -55,12 +65,11 @@ def _average(
             if not rows.size:
                 continue
             spread = np.sqrt(2 * depth * variances[rows])
-            first = np.maximum(centres[rows] - spread - 1, 0).astype(np.int64)
-            width = (centres[rows] + spread - first).max() + skew * depth
-            if width > _WIDEST:
+            left, right = np.minimum(spread + 1, centres[rows]).max(), spread.max() + skew * depth
+            if (width := left + right) > _WIDEST:
                 raise AccuracyError(f"this value needs a sum of {width:.3g} terms, and the limit is {_WIDEST:,}")
-            table = ratios(rows, first[:, None] + np.arange(int(width)))
-            found[rows] = _window_mean(first, centres[rows].astype(np.int64), table, values)
+            peaks = centres[rows].astype(np.int64)
+            found[rows] = _window_mean(peaks, int(left), int(right), partial(ratios, rows), values)
         todo = todo[found[todo] < math.exp(digits - depth)] if depth < _UNDERFLOW + digits else todo[:0]
         depth *= 2
     return found
@@ -87,7 +96,7 @@ class StagedTime(Time):
 
     def __init__(self, stages: Count, rate: Number) -> None:
         self.stages, self.rate, self.arith = stages, rate, stages.arith
-        self._panels: dict[tuple[_Values, int], Vector | None] = {}
+        self._panels: dict[tuple[_Values, int], Vector] = {}
 
     def moment(self, order: int) -> Number:
         return _product_moment(self.stages, order, 1) / self.rate**order
@@ -106,27 +115,29 @@ class StagedTime(Time):
         means = np.minimum(means, 4 * reach * self.arith.one)  # beyond, every stage has ended
         found, todo = self.arith.zeros(len(x)), np.ones(len(x), dtype=bool)
         if self.arith.native and len(x) > _NODES:
-            panels, within = np.divmod(np.sqrt(means) / _PANEL, 1)
-            for panel, count in zip(*np.unique(panels, return_counts=True), strict=True):
-                if count > _NODES and (series := self._panel(values, int(panel))) is not None:
-                    inside = panels == panel
-                    found[inside], todo[inside] = np.exp(chebyshev.chebval(2 * within[inside] - 1, series)), False
+            found = self._interpolated(values, means)
+            todo = np.isnan(found)
         if todo.any():
             found[todo] = self._poisson_mean(values, means[todo])
         return np.minimum(found, self.arith.one)
 
     def _poisson_mean(self, values: _Values, means: Vector) -> Vector:
         centres = means.astype(float)
-        return _average(centres, centres, lambda rows, k: means[rows, None] / (k + 1), values, self.arith)
+        return _average(centres, centres, lambda rows, k: (means[rows, None], k + 1), values, self.arith)
 
-    def _panel(self, values: _Values, panel: int) -> Vector | None:
-        """For many points: the Chebyshev series of the logarithm over a stretch of √mean, if it has converged."""
-        if (values, panel) not in self._panels:
-            nodes = chebyshev.chebpts1(_NODES)
-            logs = np.log(np.maximum(self._poisson_mean(values, (_PANEL * (panel + (nodes + 1) / 2)) ** 2), 1e-300))
-            series = logs @ chebyshev.chebvander(nodes, _NODES - 1) * np.append(1, [2] * (_NODES - 1)) / _NODES
-            self._panels[values, panel] = series if logs.min() > -690 and abs(series[-3:]).max() < 1e-11 else None
-        return self._panels[values, panel]
+    def _interpolated(self, values: _Values, means: Vector) -> Vector:
+        """For many points: Chebyshev series of the logarithm over stretches of √mean. NaN where there is none."""
+        places = np.sqrt(means) / _PANEL
+        panels, which, counts = np.unique(places.astype(np.int64), return_inverse=True, return_counts=True)
+        if new := [panel for panel in panels[counts > _NODES // 2].tolist() if (values, panel) not in self._panels]:
+            nodes = (_PANEL * (np.array(new)[:, None] + _POINTS)) ** 2
+            logs = np.log(np.maximum(self._poisson_mean(values, nodes.reshape(-1)), 1e-300)).reshape(nodes.shape)
+            series = logs @ _TO_SERIES
+            series[(logs.min(axis=1) <= -690) | (abs(series[:, -3:]).max(axis=1) >= 1e-11)] = np.nan
+            self._panels.update(((values, panel), row) for panel, row in zip(new, series, strict=True))
+        unknown = np.full(_NODES, np.nan)
+        table = np.array([self._panels.get((values, panel), unknown) for panel in panels.tolist()])
+        return np.exp(chebyshev.chebval(2 * (places - panels[which]) - 1, table.T[:, which], tensor=False))
 
     def _read(self, values: _Values, x: Vector) -> Vector:
         if x.all():
@@ -176,10 +187,9 @@ class Thinned(Count):
             reach *= 2
         marked = np.minimum(marked, 8 * reach)
 
-        def ratios(rows: Vector, before: Matrix) -> Matrix:
+        def ratios(rows: Vector, before: Matrix) -> tuple[Matrix, Matrix]:
             unmarked = before + 1 - marked[rows, None]
-            possible = rest * self.arith.array(before + 1) / np.maximum(unmarked, 1)
-            return np.where(unmarked > 0, possible, self.arith.inf)
+            return np.where(unmarked > 0, rest * self.arith.array(before + 1), self.arith.one), np.maximum(unmarked, 0)
 
         variances = (marked + 1) * float(rest) / share**2
         return _average(marked / share, variances, ratios, values, self.arith, skew=2 / share)

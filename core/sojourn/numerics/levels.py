@@ -6,6 +6,8 @@ probability keeps its digits until it underflows.
 
 import math
 from collections.abc import Callable, Mapping
+from functools import reduce
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,11 +16,13 @@ from sojourn.errors import AccuracyError
 from sojourn.numerics import qbd
 from sojourn.numerics.arith import Arith, Matrix, Vector
 from sojourn.numerics.distributions import Count, Table, Unavailable
-from sojourn.numerics.linalg import occupancy, stationary
+from sojourn.numerics.linalg import largest, least, occupancy, row_sums, stationary
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 from sojourn.numerics.powers import Ladder
 
 _MAX_UNROLLED = 10**6
+_SPARSE_ORDER = 250
+_SPARSE_SHARE = 40
 
 Row: TypeAlias = Mapping[int, Matrix]
 """The rates out of one level, by the jump in level. The diagonal of jump 0 is never read, so probabilities do too."""
@@ -40,7 +44,7 @@ class Tail(NamedTuple):
 
     def lumped(self) -> Vector:
         """The probabilities by phase of all these levels together."""
-        return (self.first @ self.total)[: self.order]
+        return self.first.dot(self.total)[: self.order]
 
 
 class Levels(NamedTuple):
@@ -53,7 +57,7 @@ class Levels(NamedTuple):
 
     def masses(self) -> Vector:
         """The probability of each level in `vectors`."""
-        starts = np.cumsum([0, *map(len, self.vectors[:-1])])
+        starts = list(accumulate(map(len, self.vectors[:-1]), initial=0))
         return np.add.reduceat(np.concatenate(self.vectors), starts)
 
     def count(self) -> Count:
@@ -63,7 +67,7 @@ class Levels(NamedTuple):
         first, rate, total, order = self.tail
         closing = self.arith.zeros(len(first))
         closing[:order] = self.arith.one
-        head = np.concatenate([self.arith.zeros(self.bottom), self.masses()])
+        head = np.concatenate([self.arith.zeros(self.bottom), self.masses()]) if self.bottom else self.masses()
         return MatrixGeometricCount(head, first, rate, self.arith, closing=closing, total=total)
 
     def vector(self, level: int) -> Vector:
@@ -107,27 +111,33 @@ def stationary_levels(
     With it, every level above `top` has `row(top + 1)`, which falls one level at most, and `descent` is their G;
     pass `visits`, the time in such a level before the first fall, where it is known.
     The rows are not changed, so the same matrices may serve many levels. `likely` is that of `stationary_near`, for
-    the lowest level.
+    the lowest level. Levels below one that never falls get probability 0.
     """
     pending: dict[int, dict[int, Matrix]] = {}
     overshoots: dict[int, list[Matrix]] = {}
     factors: Factors = {}
+    read = top + 1
     for level in range(top, bottom - 1, -1):
-        for source in range(max(level - max_up, bottom), level + 1):
-            if source not in pending:
-                pending[source], overshoots[source] = _within(row(source), source, bottom, top, descent, arith)
+        while read > bottom and read > level - max_up:
+            read -= 1
+            pending[read], overshoots[read] = _within(row(read), read, bottom, top, descent)
         leaving = pending.pop(level)
         if level > bottom:
+            if len(leaving) == (level in leaving):
+                break  # nothing falls from here, so the lower levels are left for good
             factors[level] = _censor(level, leaving, pending, arith)
-    lowest = stationary_near(leaving[bottom], likely, arith) if bottom in leaving else arith.ones(1)
-    vectors = unwound(lowest, factors, bottom, top, arith)
-    total = np.concatenate(vectors).sum()
-    if descent is None:
-        return Levels([vector / total for vector in vectors], None, arith, bottom)
-    inflows = [(vectors[source - bottom], blocks) for source, blocks in overshoots.items() if blocks]
-    tail = _tail(row(top + 1), descent, visits, inflows, arith)
-    total = total + tail.lumped().sum()
-    return Levels([vector / total for vector in vectors], tail._replace(first=tail.first / total), arith, bottom)
+    lowest = stationary_near(leaving[level], likely * (level == bottom), arith) if leaving else arith.ones(1)
+    vectors = unwound(lowest, factors, level, top, arith)
+    vectors[:0] = [arith.zeros(len(next(iter(row(lower).values())))) for lower in range(bottom, level)]
+    states, tail = np.concatenate(vectors), None
+    total = row_sums(states)
+    if descent is not None:
+        inflows = [(vectors[source - bottom], blocks) for source, blocks in overshoots.items() if blocks]
+        tail = _tail(row(top + 1), descent, visits, inflows, arith)
+        total = total + row_sums(tail.lumped())
+        tail = Tail(tail.first / total, *tail[1:])
+    states, edges = states / total, accumulate(map(len, vectors), initial=0)
+    return Levels([states[start:stop] for start, stop in pairwise(edges)], tail, arith, bottom)
 
 
 class Repeating(NamedTuple):
@@ -150,16 +160,24 @@ def repeating_levels(row: Callable[[int], Row], top: int, arith: Arith, *, likel
     found: Any
     if (max_up := max(rates)) == 1:
         found = qbd.first_descent(rates[-1], rates[0], rates[1], arith, known_drift=-1)
-        descent, residual = found.g, lambda: found.residual
+        descent, residual = _product(found.visits, rates[-1]), lambda: found.residual
     else:
         from sojourn.numerics.skip_free import factorize
 
         found = factorize(rates[-1][None], rates[0], np.array([rates[jump] for jump in range(1, max_up + 1)]), arith)
         descent, residual = found.falls[0], found.residual
-    levels = stationary_levels(row, top, arith, max_up=max_up, descent=descent, visits=found.visits, likely=likely)
+    levels = stationary_levels(
+        lambda level: rates if level > top else row(level),
+        top,
+        arith,
+        max_up=max_up,
+        descent=descent,
+        visits=found.visits,
+        likely=likely,
+    )
     assert levels.tail is not None
     first, _, total, _ = levels.tail
-    if not total.min() >= -1e3 * arith.eps * total.max():
+    if not least(total) >= -1e3 * arith.eps * largest(total):
         raise AccuracyError("the load is too near 1 for this precision; try arith='real:30'")
     return Repeating(levels, descent, qbd.tail_error(first, total, found.error), found.iterations, residual)
 
@@ -177,16 +195,18 @@ def add_block(blocks: dict[int, Matrix], target: int, block: Matrix) -> None:
 
 
 def _within(
-    row: Row, source: int, bottom: int, top: int, descent: Matrix | None, arith: Arith
+    row: Row, source: int, bottom: int, top: int, descent: Matrix | None
 ) -> tuple[dict[int, Matrix], list[Matrix]]:
     """A row by target level, with excursions above `top` cut out; and its first visits to the levels above."""
     blocks: dict[int, Matrix] = {}
     for jump, block in row.items():
-        if descent is None or source + jump <= top:
-            add_block(blocks, min(max(source + jump, bottom), top), block)
+        if bottom < (target := source + jump) < top:
+            blocks[target] = block
+        elif descent is None or target <= top:
+            add_block(blocks, bottom if target <= bottom else top, block)
     visits = [] if descent is None else _first_visits(row, top - source, descent)
     if visits:
-        add_block(blocks, top, visits[0] @ descent)
+        add_block(blocks, top, _product(visits[0], descent))
     return blocks, visits
 
 
@@ -198,45 +218,61 @@ def _first_visits(row: Row, above: int, descent: Matrix) -> list[Matrix]:
     return visits[::-1]
 
 
+def _product(a: Matrix, b: Matrix) -> Matrix:
+    """a b. The blocks between large levels hold a few moves in each row, and then a sparse product is quicker."""
+    if len(b) >= _SPARSE_ORDER and not a.dtype.hasobject:
+        for sparse, dense, is_left in ((a, b, True), (b.T, a.T, False)):
+            if np.count_nonzero(sparse[::16] != 0) * 16 * _SPARSE_SHARE < sparse.size:
+                from scipy.sparse import csr_array
+
+                rows, columns = np.divmod(np.flatnonzero(sparse != 0), sparse.shape[1])
+                found = csr_array((sparse[rows, columns], (rows, columns)), shape=sparse.shape) @ dense
+                return found if is_left else found.T
+    return a.dot(b)
+
+
 def _censor(
     level: int, leaving: dict[int, Matrix], pending: dict[int, dict[int, Matrix]], arith: Arith
 ) -> list[tuple[int, Matrix]]:
     """Removes the highest level. Gives, by source, the time spent in it per unit of time in the source."""
     local = leaving.pop(level, None)
-    exits = sum((block.sum(axis=1) for block in leaving.values()), start=0)
+    exits = reduce(np.add, map(row_sums, leaving.values()))
     times = occupancy(arith.eye(len(exits)) if local is None else local, exits, arith)
     factors = []
     for source, blocks in pending.items():
         if level in blocks:
-            factor = blocks.pop(level) @ times
+            factor = _product(blocks.pop(level), times)
             factors.append((source, factor))
             for target, block in leaving.items():
-                add_block(blocks, target, factor @ block)
+                add_block(blocks, target, _product(factor, block))
     return factors
 
 
 def unwound(lowest: Vector, factors: Factors, bottom: int, top: int, arith: Arith) -> list[Vector]:
     """The levels in proportion, each the sum of earlier ones times their `factors`, which are used up.
 
-    A factor with too few rows applies to the last states. Doubles carry a binary exponent for each level.
+    A factor with too few rows applies to the last states, and one from below `bottom` to none.
+    Doubles carry a binary exponent for each level.
     """
     vectors, exponents = [lowest], [0]
     for level in range(bottom + 1, top + 1):
-        exponent = exponents[-1]
-        parts = []
+        exponent, vector = exponents[-1], None
         for source, factor in factors.pop(level):
-            shift = exponents[source - bottom] - exponent
-            part = vectors[source - bottom][-len(factor) :] @ factor
-            parts.append(np.ldexp(part, shift) if shift else part)
-        vector = sum(parts[1:], start=parts[0])
-        if arith.native and abs(shift := math.frexp(vector.sum())[1]) > 200:
+            if source >= bottom:
+                part = vectors[source - bottom][-len(factor) :].dot(factor)
+                if shift := exponents[source - bottom] - exponent:
+                    part = np.ldexp(part, shift)
+                vector = part if vector is None else vector + part
+        if vector is None:
+            raise ValueError(f"no block leads up to level {level}")
+        if arith.native and abs(shift := math.frexp(vector.item(vector.argmax()))[1]) > 200:
             vector, exponent = np.ldexp(vector, -shift), exponent + shift
         vectors.append(vector)
         exponents.append(exponent)
     if not any(exponents):
         return vectors
-    largest = max(exponent + math.frexp(vector.sum())[1] for vector, exponent in zip(vectors, exponents, strict=True))
-    return [np.ldexp(vector, exponent - largest) for vector, exponent in zip(vectors, exponents, strict=True)]
+    highest = max(exponent + math.frexp(vector.sum())[1] for vector, exponent in zip(vectors, exponents, strict=True))
+    return [np.ldexp(vector, exponent - highest) for vector, exponent in zip(vectors, exponents, strict=True)]
 
 
 def _tail(
@@ -249,21 +285,25 @@ def _tail(
     width = max(len(visits), *(len(blocks) for _, blocks in inflows))
     first = arith.zeros((width, order))
     for vector, blocks in inflows:
-        first[: len(blocks)] += np.array([vector @ block for block in blocks])
+        first[: len(blocks)] += [vector.dot(block) for block in blocks]
     rate = arith.zeros((width * order, width * order))
-    rate[:order, : len(visits) * order] = np.concatenate([block @ times for block in visits], axis=1)
-    np.fill_diagonal(rate[order:], arith.one)
+    rate[:order, : len(visits) * order] = np.concatenate([_product(block, times) for block in visits], axis=1)
+    if width > 1:
+        np.fill_diagonal(rate[order:], arith.one)
     # Solving the transpose keeps the pivots of this M-matrix on the diagonal more often.
     total = arith.inv((arith.eye(len(rate)) - rate).T).T
-    return Tail((first @ times).reshape(-1), rate, total, order)
+    return Tail(first.dot(times).reshape(-1), rate, total, order)
 
 
 def scaled_products(ratios: Vector, arith: Arith) -> Vector:
     """1, r₀, r₀r₁, ... in proportion, scaled so that none overflows: the levels of a birth-death chain."""
     products = arith.ones(len(ratios) + 1)
-    if not arith.native or (len(ratios) <= 100 and 1e-3 < ratios.min(initial=1) <= ratios.max(initial=1) < 1e3):
-        products[1:] = np.cumprod(ratios)
+    with np.errstate(over="ignore", invalid="ignore"):
+        np.cumprod(ratios, out=products[1:])
+    if not arith.native:
         return products
+    if least(products) > 1e-300 and (peak := largest(products)) < 1e300:
+        return np.multiply(products, 1 / peak, out=products)
     # Each stretch of mantissas stays in range, so a deep valley between two modes loses nothing.
     mantissas, exponents = np.ones(-(-len(products) // 512) * 512), np.zeros(len(products), dtype=np.int64)
     mantissas[1 : len(products)], exponents[1:] = np.frexp(ratios)

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 from math import comb
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from sojourn.numerics.linalg import off_diagonal
 from sojourn.numerics.streams import Phases
 
 
+@lru_cache(maxsize=256)
 def multiset_count(size: int, phases: int) -> int:
     """The ways to spread `size` servers over `phases` phases. Beyond 1e300 it gives 1e300, at once."""
     few = min(size, phases - 1)
@@ -35,6 +37,24 @@ def _tables(size: int, phases: int) -> tuple[Matrix, Matrix]:
     return counts, np.arange(count)[:, None] + steps.cumsum(axis=1)
 
 
+class _Growth(NamedTuple):
+    """By multiset and phase, after one more server joins in that phase: its servers there, and the new rank."""
+
+    ranks: Matrix
+    counts: Matrix
+    grown: Matrix
+    size: int
+
+
+@lru_cache(maxsize=32)
+def _growth(busy: int, phases: int, most: int) -> _Growth:
+    counts, grown = _tables(most, phases)
+    size = multiset_count(busy, phases)
+    counts = counts[:size] + 1
+    counts[:, 0] -= most - busy
+    return _Growth(np.arange(size)[:, None], counts, grown[:size], multiset_count(busy + 1, phases))
+
+
 class Servers:
     """Matrices over the multisets of `busy` servers that each run this phase-type law at unit speed.
 
@@ -49,18 +69,14 @@ class Servers:
     def size(self, busy: int) -> int:
         return multiset_count(busy, self.phases)
 
-    def _table(self, busy: int) -> tuple[Matrix, Matrix]:
+    def _table(self, busy: int) -> _Growth:
         if busy > self._most:
             self._most = busy + busy // self.phases
-        counts, grown = _tables(self._most, self.phases)
-        size = self.size(busy)
-        counts = counts[:size].copy()
-        counts[:, 0] -= self._most - busy
-        return counts, grown[:size]
+        return _growth(busy, self.phases, self._most)
 
     def counts(self, busy: int) -> Matrix:
         """By multiset, the whole number of servers in each phase."""
-        return self._table(busy)[0]
+        return self._table(busy).counts - 1
 
     def exits(self, busy: int) -> Vector:
         """By multiset, the rate of completions."""
@@ -68,26 +84,27 @@ class Servers:
 
     def moves(self, busy: int) -> Matrix:
         """The rates at which one server changes phase. The diagonal is 0."""
-        moves = self.arith.zeros((self.size(busy),) * 2)
-        if busy and self.phases > 1:
-            others, grown = self._table(busy - 1)
-            moves[grown[:, :, None], grown[:, None, :]] = (others + 1)[:, :, None] * self._moves
+        if not busy or self.phases == 1:
+            return self.arith.zeros((1, 1))
+        _, counts, grown, size = self._table(busy - 1)
+        moves = self.arith.zeros((size, size))
+        moves[grown[:, :, None], grown[:, None, :]] = counts[:, :, None] * self._moves
         return moves
 
     def ends(self, busy: int) -> Matrix:
         """The rates at which one of `busy` servers completes, into the multisets of `busy` - 1."""
-        others, grown = self._table(busy - 1)
-        ends = self.arith.zeros((self.size(busy), len(grown)))
-        ends[grown, np.arange(len(grown))[:, None]] = (others + 1) * self.law.exits
+        ranks, counts, grown, size = self._table(busy - 1)
+        ends = self.arith.zeros((size, len(ranks)))
+        ends[grown, ranks] = counts * self.law.exits
         return ends
 
     def starts(self, busy: int) -> Matrix:
         """The probabilities with which a new service joins `busy` servers, into the multisets of `busy` + 1."""
-        grown = self._table(busy)[1]
-        starts = self.arith.zeros((len(grown), self.size(busy + 1)))
-        starts[np.arange(len(grown))[:, None], grown] = self.law.initial
+        ranks, _, grown, size = self._table(busy)
+        starts = self.arith.zeros((len(ranks), size))
+        starts[ranks, grown] = self.law.initial
         return starts
 
     def restarts(self, busy: int) -> Matrix:
         """The rates at which one of `busy` servers completes and at once begins again."""
-        return self.ends(busy) @ self.starts(busy - 1)
+        return self.ends(busy).dot(self.starts(busy - 1))

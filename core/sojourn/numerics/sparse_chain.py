@@ -31,6 +31,10 @@ class SparseChain(NamedTuple):
         np.add.at(outflow, self.sources, self.rates)
         return outflow
 
+    def at_start(self, name: str) -> Number:
+        """The `sf`, `cdf` or `pdf` of its time at 0."""
+        return self.at_zero if name == "cdf" else self.initial.sum() if name == "sf" else self.initial @ self.exits
+
     def stepper(self, rate: Number) -> Callable[[Vector], Vector]:
         """One step of a row vector in the chain uniformized at `rate`."""
         states = np.arange(len(self.exits))

@@ -135,8 +135,9 @@ def next_cut(masses: Vector, missing: float, growth: int) -> int:
     if not (marks[0] > 0 and known.min() > 0):
         return growth * top
     near, far = np.exp(np.diff(np.log(known)) / np.diff(marks))
-    inverse, levels = 2 / (marks[:-1] + marks[1:]), np.arange(marks[2] + 1, growth * top + 1)
+    stride = 1 + top // 256
+    inverse, levels = 2 / (marks[:-1] + marks[1:]), np.arange(marks[2] + stride, growth * top + 1, stride)
     ratios = far + (near - far) * (1 / levels - inverse[1]) / (inverse[0] - inverse[1])
-    logs = math.log(known[2]) + np.cumsum(np.log(np.maximum(ratios, far / 8)))
+    logs = math.log(known[2]) + stride * np.cumsum(np.log(np.maximum(ratios, far / 8)))
     enough = logs + np.log(levels) - np.maximum(np.maximum.accumulate(logs), 0) < math.log(missing) - 5
     return max(int(levels[enough.argmax()]), top + top // 4) if enough.any() else growth * top

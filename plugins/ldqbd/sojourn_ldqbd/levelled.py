@@ -24,8 +24,9 @@ def beyond_servers(jobs: Count, servers: int) -> Count:
     assert isinstance(jobs, Table)
     if jobs.lower >= servers:
         return Table(jobs.probabilities, jobs.arith, jobs.lower - servers)
-    served, waiting = np.split(jobs.probabilities, [servers + 1 - jobs.lower])
-    return Table(np.concatenate([served.sum(keepdims=True), waiting]), jobs.arith)
+    waiting = jobs.probabilities[min(servers, jobs.upper) - jobs.lower :].copy()
+    waiting[0] = jobs.probabilities[: servers + 1 - jobs.lower].sum()
+    return Table(waiting, jobs.arith)
 
 
 def followed_by(time: MatrixExponentialTime, law: Phases) -> MatrixExponentialTime:

@@ -1,6 +1,7 @@
 """Markovian arrivals and phase-type service: the level is the number of jobs, the phase a multiset."""
 
 import math
+from itertools import accumulate
 
 import numpy as np
 
@@ -30,6 +31,7 @@ class Phased(Levelled):
         self.law, self._within = law, Deepest(self.solve_levels)
         self._intermediates: Readings = {}
         self.error = 0.0
+        self._counted: tuple[Cut, Cut] | None = None
         self.cut = self._within(self.tol / 1e3)
         if self.cut.above or self.cut.below:
             self._deepen()
@@ -89,7 +91,9 @@ class Phased(Levelled):
 
     def _cut_jobs(self, missing: float) -> Cut:
         cut = self._within(missing)
-        return cut._replace(value=cut.value.count())
+        if self._counted is None or self._counted[0] is not cut:
+            self._counted = cut, Cut(cut.value.count(), cut.above, cut.below)
+        return self._counted[1]
 
     def _cut_queued(self, missing: float) -> Cut:
         cut = self._cut_jobs(missing)
@@ -113,21 +117,26 @@ class Phased(Levelled):
         """The probabilities by level and arrival phase, with any tail as one more level."""
         levels, order = self.cut.value, self.blocks.arrivals.order
         vectors = [*levels.vectors, levels.tail.lumped()] if levels.tail else levels.vectors
-        starts = np.cumsum([0, *np.repeat([len(vector) // order for vector in vectors], order)[:-1]])
-        found = np.add.reduceat(np.concatenate(vectors), starts).reshape(-1, order)
-        return np.concatenate([self.arith.zeros((levels.bottom, order)), found])
+        starts = list(accumulate((len(vector) // order for vector in vectors for _ in range(order)), initial=0))
+        found = np.add.reduceat(np.concatenate(vectors), starts[:-1]).reshape(-1, order)
+        return np.concatenate([self.arith.zeros((levels.bottom, order)), found]) if levels.bottom else found
 
     def masses(self) -> Vector:
         return self._by_arrival_phase.sum(axis=1)
 
     def find_split(self, job_class: int | None) -> Split:
-        rates = self._by_arrival_phase @ places(self.blocks, job_class).T
-        ahead = np.arange(len(rates))[:, None] + np.arange(rates.shape[1])
+        # By the jobs that an arriving one has ahead, those of its own batch included.
+        found, by_place = self._by_arrival_phase, places(self.blocks, job_class)
+        rates = self.arith.zeros(len(found) + len(by_place) - 1)
+        for mates, arriving in enumerate(by_place):
+            rates[mates : mates + len(found)] += found.dot(arriving)
         if self.crowd:
-            rates = rates * (self.crowd.population - ahead) * self.crowd.rate
-        lost = ahead >= self.upper()
-        waiting = ~lost & (ahead >= (self.queue.servers if self.waits else math.inf))
-        return Split(*(rates[part].sum() + self.arith.zero for part in (~lost & ~waiting, waiting, lost)))
+            rates = rates * (self.crowd.population - np.arange(len(rates))) * self.crowd.rate
+        room = len(rates) if self.top is None else self.top
+        first_waiting, each = self.queue.servers if self.waits else room, rates.tolist()
+        return Split(
+            *(sum(part, self.arith.zero) for part in (each[:first_waiting], each[first_waiting:room], each[room:]))
+        )
 
     def steady_wait(self, job_class: int | None) -> MatrixExponentialTime:
         """The wait of a new job rises with each arrival and falls with time: a fluid, whose first return is G.

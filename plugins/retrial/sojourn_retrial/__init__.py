@@ -7,7 +7,15 @@ from sojourn.hooks import Options, Verdict, hookimpl, screen, too_large
 from sojourn.model import Feature, Model, Queue, blocks
 from sojourn.numerics.arith import Arith
 from sojourn.result import Solution
-from sojourn_retrial.sizes import MAX_SECONDS, expected_levels, has_closed_form, orbit_cost, unfollowed_times
+from sojourn_retrial.sizes import (
+    MAX_SECONDS,
+    expected_levels,
+    far_cost,
+    has_closed_form,
+    has_far_levels,
+    orbit_cost,
+    unfollowed_times,
+)
 
 ABOUT = {
     "retrial": {
@@ -37,7 +45,7 @@ def applicable(model: Model, options: Options) -> Verdict:
     if reason := blocks.refusal(model):
         return Verdict.refuse("retrial", reason)
     states, levels = min(blocks.level_size(model, 0), 10**90), expected_levels(model)
-    seconds, needed = orbit_cost(model, levels)
+    seconds, needed = (far_cost if has_far_levels(model) else orbit_cost)(model, levels)
     each = f"{states:,}" if states < 1e15 else f"{'over ' * (states == 10**90)}{float(states):.2g}"
     size = f"{f'about {levels:,} ' * (levels > 1)}orbit levels of {each} states"
     advice = "use fewer servers or phases, or method='simulate'"

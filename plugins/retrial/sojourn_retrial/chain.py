@@ -1,5 +1,7 @@
 """A Markovian retrial queue: the level is the size of the orbit."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from sojourn.errors import AccuracyError
@@ -15,9 +17,10 @@ from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 from sojourn.numerics.truncation import Cut, DeepeningCount, DeepeningTime, Deepest, cut_mass, moment_error, next_cut
 from sojourn.result.admission import Split
 from sojourn.result.solution import Readings
+from sojourn_retrial.far import FarLevels, Fit, fit_far_levels
 from sojourn_retrial.orbit import Orbit
 from sojourn_retrial.readings import Solved
-from sojourn_retrial.sizes import MAX_SECONDS, expected_levels, orbit_cost, unfollowed_times
+from sojourn_retrial.sizes import MAX_SECONDS, expected_levels, far_cost, has_far_levels, orbit_cost, unfollowed_times
 
 _GROWTH = 16
 
@@ -28,13 +31,16 @@ class OrbitChain(Solved):
         self.blocks, self.tol, self.error = OrbitBlocks(queue, self.arith), options.tol, 0.0
         self._intermediates: Readings = {}
         self.within = Deepest(self._with_tail if self.blocks.repeats_from else self._cut_off)
+        self.counted = Deepest(self._extended) if self._fit else self.within
         inside = np.arange(queue.room + 1)
         self.waiting_inside = inside - np.array([in_service(queue, jobs) for jobs in range(len(inside))])
         self.orbit, self.jobs = self._count(0 * inside), self._count(inside)
         self.queued = self._count(self.waiting_inside) if self.waiting_inside.any() else self.orbit
         self.error = moment_error(self.orbit.for_moments(2), 2) + self.error
-        self.levels: Levels = self.within(1).value
-        self.error += self.arith.eps * (32 + 4 * len(self.levels.vectors) + 4 * len(self.levels.vectors[0]))
+        self.levels: Levels | FarLevels = self.counted(1).value
+        self.error += self.arith.eps * (32 + 4 * len(self.levels.masses()) + 4 * int(self.blocks.offsets[-1]))
+        if self._fit:
+            self.error += 4 * self._fit.error * float(1 + self.orbit.moment(1))
 
     def _with_tail(self, _: float) -> Cut:
         found = repeating_levels(self.blocks.rates, 0, self.arith, likely=likely_state(self.blocks))
@@ -45,16 +51,39 @@ class OrbitChain(Solved):
     def _orbit(self) -> Orbit:
         return Orbit(self.blocks)
 
+    @lazy
+    def _fit(self) -> Fit | None:
+        return fit_far_levels(self._orbit, 2 * expected_levels(self.queue)) if has_far_levels(self.queue) else None
+
     def _cut_off(self, missing: float) -> Cut:
         if self.arith.rational:
             self.arith.exp(self.arith.one)  # refuses
-        best = self.within.best
-        top = next_cut(best.value.masses(), missing, _GROWTH) if best else 24 + expected_levels(self.queue) // 16
+        first = 24 + expected_levels(self.queue) // 16
+        return self._cut(self._orbit.levels, orbit_cost, self.within.best or self.counted.best, first, missing)
+
+    def _extended(self, missing: float) -> Cut:
+        fit = self._fit
+        assert fit is not None
+        first = max(expected_levels(self.queue) // 8, 2 * fit.start)
+        return self._cut(lambda top: FarLevels(fit, top), far_cost, self.counted.best, first, missing)
+
+    def _cut(
+        self,
+        solve: Callable[[int], Levels | FarLevels],
+        cost: Callable[[Queue, int], tuple[float, float]],
+        best: Cut | None,
+        top: int,
+        missing: float,
+    ) -> Cut:
+        """Moves the cut out from `top`, or from where the `best` so far suggests, until it misses little enough."""
+        if best:
+            masses = best.value.masses()
+            top = next_cut(masses, missing, _GROWTH) if best.above > missing else len(masses) - 1
         while True:
-            seconds, needed = orbit_cost(self.queue, top)
+            seconds, needed = cost(self.queue, top)
             if needed > MAX_BYTES or seconds > MAX_SECONDS / (1 if self.arith.native else 300):
                 raise AccuracyError(f"a probability of {missing:.0e} lies beyond an orbit of {top:,} jobs; loosen tol")
-            levels = self._orbit.levels(top)
+            levels = solve(top)
             if (above := cut_mass(masses := levels.masses())) <= missing:
                 return Cut(levels, above)
             top = next_cut(masses, missing, _GROWTH)
@@ -66,13 +95,15 @@ class OrbitChain(Solved):
         """The orbit plus `added[n]` where n jobs are inside."""
 
         def build(missing: float) -> Cut:
-            cut = self.within(missing)
+            cut = self.counted(missing)
             return cut._replace(value=self._plus(cut.value, added))
 
         return DeepeningCount(build, self.arith, self.tol)
 
-    def _plus(self, levels: Levels, added: Vector) -> Count:
-        arith, most = self.arith, int(added[-1])
+    def _plus(self, levels: Levels | FarLevels, added: Vector) -> Count:
+        arith, most, by_state = self.arith, int(added[-1]), np.repeat(added, np.diff(self.blocks.offsets))
+        if isinstance(levels, FarLevels):
+            return levels.plus(by_state)
         if not most:
             return levels.count()
         vectors, tail = list(levels.vectors), levels.tail
@@ -86,7 +117,7 @@ class OrbitChain(Solved):
             table[more : more + len(joint)] += joint[:, inside]
         if tail is None:
             return Table(table, arith)
-        closing, by_state = arith.zeros(len(tail.first)), np.repeat(added, np.diff(self.blocks.offsets))
+        closing = arith.zeros(len(tail.first))
         for more in range(most + 1):
             closing = tail.rate @ closing
             closing[: tail.order] += arith.array((by_state == more).astype(int))
@@ -97,6 +128,8 @@ class OrbitChain(Solved):
     @lazy
     def phase(self) -> Vector:
         """The probabilities of the states, whatever the orbit."""
+        if isinstance(self.levels, FarLevels):
+            return self.levels.phase
         total = np.sum(self.levels.vectors, axis=0)
         return total if self.levels.tail is None else total + self.levels.tail.lumped()
 
@@ -138,12 +171,12 @@ class OrbitChain(Solved):
         return self._follow("served_waiting_time", job_class, self.tol / 1e5)[1]
 
     def details(self) -> Readings:
-        cut = self.within(1)
+        cut = self.counted(1)
         found: Readings = {
             "orbit": self.orbit,
             "jobs_inside": lambda: self._by_jobs_inside(self.phase),
-            "level_probabilities": lambda: np.array(cut.value.vectors),
-            "last_level": len(cut.value.vectors) - 1,
+            "level_probabilities": lambda: np.array(self.within(1).value.vectors),
+            "last_level": lambda: len(cut.value.masses()) - 1,
             "dropped_mass": cut.above,
         }
         if not self.retrial.abandon_rate:

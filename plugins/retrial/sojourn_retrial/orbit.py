@@ -94,16 +94,24 @@ class Orbit:
         lower = self.ups if len(down) == 1 else np.concatenate([self.ups[:-1] + down[1:], self.ups[-1:]])
         return stays.reshape(starts.shape), lower, down[0]
 
-    def levels(self, top: int) -> Levels:
-        """Jobs that would take the orbit beyond `top` are dropped."""
+    def stretch(self, bottom: int, top: int) -> Matrix:
+        """The levels from `bottom` to `top` in proportion. Jobs that would take the orbit beyond `top` are dropped.
+
+        A `bottom` above 0 starts from an arbitrary law, which the levels after it forget.
+        """
         starts, factors = tail_sums(self.ups), Factors()
         returns = starts[0]
-        for level in range(top, 0, -1):
+        for level in range(top, bottom, -1):
             stays, starts, returns = self.step(level, starts, returns)
-            factors[level] = [(level - 1 - below, stays[below]) for below in range(min(len(stays), level))]
-        empty = self.local.copy()
-        empty[self.inner :] += returns
-        vectors = np.array(
-            unwound(stationary_near(empty, likely_state(self.blocks), self.arith), factors, 0, top, self.arith)
-        )
+            factors[level] = [(level - 1 - below, stays[below]) for below in range(len(stays))]
+        if bottom:
+            lowest = self.arith.ones(len(self.local))
+        else:
+            empty = self.local.copy()
+            empty[self.inner :] += returns
+            lowest = stationary_near(empty, likely_state(self.blocks), self.arith)
+        return np.array(unwound(lowest, factors, bottom, top, self.arith))
+
+    def levels(self, top: int) -> Levels:
+        vectors = self.stretch(0, top)
         return Levels(list(vectors / vectors.sum()), None, self.arith)

@@ -9,6 +9,8 @@ from sojourn.numerics import skip_free
 MAX_SECONDS = 600
 DENSE_STATES = 40
 """Up to this order a level is inverted whole."""
+_FAR_LEVELS = 1000
+_FITTED_LEVELS = 3000  # about as many are eliminated for a fit
 
 
 def has_closed_form(queue: Queue) -> bool:
@@ -52,3 +54,14 @@ def orbit_cost(queue: Queue, levels: int) -> tuple[float, float]:
     rows = states if states <= DENSE_STATES else min(states, jumps * float(min(full, 10**90)))
     each = 6e-5 + states * jumps * rows * (3e-8 + 1e-9 * rows)
     return fixed + levels * each, 8 * (8 + jumps) * states**2 + levels * (8 * states * (jumps * rows + 3) + 600 * jumps)
+
+
+def has_far_levels(queue: Queue) -> bool:
+    """Whether the orbit is so long, and its levels so nearly alike, that fitting them beats eliminating them."""
+    return bool(queue.retrial and not queue.retrial.abandon_rate and expected_levels(queue) > _FAR_LEVELS)
+
+
+def far_cost(queue: Queue, levels: int) -> tuple[float, float]:
+    """`orbit_cost` where the far levels are fitted."""
+    seconds, needed = orbit_cost(queue, min(levels, _FITTED_LEVELS))
+    return seconds + 2e-7 * levels, needed + 120.0 * levels
