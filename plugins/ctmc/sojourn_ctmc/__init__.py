@@ -17,16 +17,39 @@ ABOUT = {
     }
 }
 
-_HANDLES = frozenset(Feature) - {
-    Feature.GENERAL_ARRIVALS,
-    Feature.RATIONAL_ARRIVALS,
-    Feature.GENERAL_SERVICE,
-    Feature.RATIONAL_SERVICE,
-    Feature.GENERAL_PATIENCE,
-    Feature.SLOTS,
-    Feature.FORKS,
-    Feature.PASSAGE,
-}
+_HANDLES = frozenset(
+    {
+        Feature.NON_POISSON,
+        Feature.CORRELATED_ARRIVALS,
+        Feature.BATCH_ARRIVALS,
+        Feature.NON_EXPONENTIAL,
+        Feature.CORRELATED_SERVICE,
+        Feature.BATCH_SERVICE,
+        Feature.RUNNING_SERVICE,
+        Feature.CLASSES,
+        Feature.CLASS_SERVICE,
+        Feature.CLASS_PROCESS,
+        Feature.SERVERS,
+        Feature.SPEEDS,
+        Feature.CAPACITY,
+        Feature.CLASS_CAPACITY,
+        Feature.SHARING,
+        Feature.DELAY,
+        Feature.PRIORITY,
+        Feature.PREEMPTION,
+        Feature.PATIENCE,
+        Feature.NON_EXPONENTIAL_PATIENCE,
+        Feature.CLASS_PATIENCE,
+        Feature.RETRIAL,
+        Feature.OPEN,
+        Feature.CLOSED,
+        Feature.CLASS_SWITCHING,
+        Feature.ROUND_ROBIN,
+        Feature.ROUTERS,
+        Feature.BLOCKING,
+        Feature.TRANSIENT,
+    }
+)
 _PROCESS = frozenset({Feature.CORRELATED_SERVICE, Feature.BATCH_SERVICE})
 _NO_OWN_SERVER = frozenset({Feature.SHARING, Feature.DELAY, Feature.PREEMPTION, Feature.BLOCKING})
 BRUTE_FORCE = True
@@ -86,6 +109,23 @@ def _obstacle(model: Queue | Network, options: Options) -> str:
         reached = {stop[0] for origin in model.open_classes for stop in model.routing.reach[origin]}
         if (count := sum(name in reached and not queue.capacity for name, queue in model.queues.items())) > _MOST_CUTS:
             return f"its chain would have {count} unlimited dimensions, and the limit is {_MOST_CUTS}"
+        if not model.features.isdisjoint({Feature.ROUTERS, Feature.ROUND_ROBIN}):
+            return _timeless_path(model)
+    return ""
+
+
+def _timeless_path(network: Network) -> str:
+    links, queues = network.routing.links, network.queues
+    for origin, reach in network.routing.reach.items():
+        if not any(name in queues for name, _ in reach):
+            return f"needs every class to be served somewhere; {origin!r} is only routed"
+    for start in (stop for stop in links if stop[0] not in queues):
+        passed = [start]
+        for stop in passed:
+            onward = dict.fromkeys(target for target, _ in links[stop] if target[0] not in queues)
+            if any(name == start[0] for name, _ in onward):
+                return f"needs a station that serves on every loop; jobs can come back to {start[0]!r} at once"
+            passed += [target for target in onward if target not in passed]
     return ""
 
 

@@ -95,18 +95,24 @@ class Census:
         for name, kinds in self.kinds(place).items():
             shares = [self._finishing(name, kind) for kind in kinds] if place[0] is None else None
             total += self.rate(name, kinds, DONE, shares)
+        noted = self.graph.noted
+        for origin in self.parts.entries if place[0] is None and len(noted.rates) else ():
+            if place[1] in (None, origin) and (shift := self.parts.notes.get(("routed out", origin))) is not None:
+                np.add.at(total, noted.sources, noted.rates * self.arith.array(noted.counts(shift)))
         return total
 
     def _finishing(self, name: str, kind: int) -> Number:
-        """The part of a kind's completions at a station that ends a journey or a cycle."""
+        """The part of a kind's completions at a station that ends a cycle, or leaves without passing a router."""
         parts = self.parts
-        home = parts.entries[parts.origin(kind)][0] if parts.origin(kind) in parts.layout.populations else None
+        if parts.origin(kind) not in parts.layout.populations:
+            return sum(chance for target, chance in parts.links[name, kind] if target is None)
+        home = parts.entries[parts.origin(kind)][0]
 
         def onward(halt: tuple[str, int]) -> Number:
             return sum(
-                chance
-                * (1 if target is None or target[0] == home else 0 if target[0] in parts.stations else onward(target))
+                chance * (1 if target[0] == home else 0 if target[0] in parts.stations else onward(target))
                 for target, chance in parts.links[halt]
+                if target
             )
 
         return onward((name, kind))

@@ -133,15 +133,16 @@ def _growth(d0: Matrix, marked: Sequence[tuple[Matrix, Vector]]) -> Vector:
 
 
 def _service_matrices(services: Sequence[Source], shares: Vector) -> tuple[Matrix, Sequence[Matrix]]:
-    if not isinstance(services[0], Law):
+    """Of one process; or of a mixture, which leaves out the correlation of any process in it."""
+    if not isinstance(services[0], Law) and all(service == services[0] for service in services):
         return services[0].stream().d0, services[0].stream().batches
-    forms = [service.phase_form() for service in services if isinstance(service, Law)]
-    ends = np.cumsum([len(form.exits) for form in forms])
+    streams = [service.stream() for service in services]
+    ends = np.cumsum([stream.order for stream in streams])
     d0 = np.zeros((ends[-1], ends[-1]))
-    for form, end in zip(forms, ends, strict=True):
-        d0[end - len(form.exits) : end, end - len(form.exits) : end] = form.generator
-    initial = np.concatenate([share * form.initial for share, form in zip(shares, forms, strict=True)])
-    return d0, [np.concatenate([form.exits for form in forms])[:, None] * initial]
+    for stream, end in zip(streams, ends, strict=True):
+        d0[end - stream.order : end, end - stream.order : end] = stream.d0
+    initial = np.concatenate([share * (s.phase @ s.d1) / s.rate for share, s in zip(shares, streams, strict=True)])
+    return d0, [np.concatenate([stream.d1.sum(axis=1) for stream in streams])[:, None] * initial]
 
 
 def _decay(

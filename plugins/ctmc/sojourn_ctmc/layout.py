@@ -1,9 +1,10 @@
 """A queue or a network as stations and the kinds of job that come to them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from sojourn.model import Feature, Network, Queue, Source
+from sojourn.model import Feature, Law, Network, Queue, Source
 from sojourn.model.station import Facility
 
 QUEUE = "the queue"
@@ -17,6 +18,21 @@ Group: TypeAlias = tuple[str, str | None]
 class Site(NamedTuple):
     facility: Facility
     kinds: Sequence[Kind]
+
+    def processes(self) -> dict[str | None, Source]:
+        """The service processes whose phases a server keeps between jobs: by class, or under None for all classes."""
+        is_by_class = isinstance(self.facility.service, Mapping)
+        services = {c if is_by_class else None: self.facility.service_of(c) for _, c in self.kinds}
+        return {key: s for key, s in services.items() if not isinstance(s, Law) and s.order * s.max_batch > 1}
+
+    def memories(self) -> int:
+        """The states of one idle server."""
+        return math.prod(process.order for process in self.processes().values())
+
+    def phases(self, job_class: str) -> int:
+        """The states of one server that is busy with this class."""
+        service = self.facility.service_of(job_class)
+        return self.memories() * (service.order if isinstance(service, Law) else 1)
 
 
 class Layout(NamedTuple):

@@ -49,9 +49,9 @@ class Parts:
                         *[(None, arith.number(leaving))] * bool(leaving),
                     ]
         self.streams = [(source.stream(arith), origins) for source, origins in layout.feeds]
-        routers = [name for name, node in getattr(model, "stations", {}).items() if isinstance(node, RoundRobin)]
+        rotas = [name for name, node in getattr(model, "stations", {}).items() if isinstance(node, RoundRobin)]
         fields: list[Hashable] = [*range(len(self.streams)), *self.stations]
-        fields += dict.fromkeys(stop for stops in reach.values() for stop in stops if stop[0] in routers)
+        fields += dict.fromkeys(stop for stops in reach.values() for stop in stops if stop[0] in rotas)
         fields += [("blocked", name, None) for name in self.stations if self.blocks]
         self.shift = {field: WIDTH * index for index, field in enumerate(fields)}
         self.top = WIDTH * len(fields)
@@ -83,7 +83,8 @@ class Parts:
         mask, pending = 0, [halt for halt in set(halts) if halt]
         for node, kind in pending:
             is_station = node in self.stations
-            mask |= FIELD << self.shift[node if is_station else (node, self.job_class(kind))]
+            if (field := node if is_station else (node, self.job_class(kind))) in self.shift:
+                mask |= FIELD << self.shift[field]
             pending += (
                 [] if is_station else [halt for halt, _ in self.links[node, kind] if halt and halt not in pending]
             )

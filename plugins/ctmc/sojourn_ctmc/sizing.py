@@ -4,14 +4,16 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from sojourn.model import Feature, Law, Network, Queue, RoundRobin, Source
+from sojourn.model import Feature, Network, Queue, RoundRobin, Source
 from sojourn.numerics.arith import Arith
+from sojourn_ctmc import counting
 from sojourn_ctmc.layout import Group, Kind, Layout, Site, has_orbit, room_of
 
 MOST_SECONDS = 40
 """What a solve may take in the end, when a cut had to be moved or a deeper tail is read."""
 MOST_STATES = 1_200_000
 LONGEST_LINE = 20_000
+_HOPELESS = math.log(1e13)  # a bound so high that counting would not bring it within reach
 
 _Queued = list[tuple[set[str], float]]
 """Numbers of jobs, each with the stations in whose lines they may stand."""
@@ -98,7 +100,7 @@ def _lots(layout: Layout, name: str, limits: Mapping[Group, float]) -> list[_Lot
         key, bound = _bound(layout, name, kind, limits)
         patience = facility.patience_of(kind[1])
         _, kinds, phases, moods = lots.get(key, (0, 0, 0, 0))
-        order = facility.service_of(kind[1]).order
+        order = layout.sites[name].phases(kind[1])
         lots[key] = _Lot(bound, kinds + 1, phases + order, moods + (patience.order if patience else 1))
     return list(lots.values())
 
@@ -123,9 +125,7 @@ def _inside(layout: Layout, name: str, lots: Sequence[_Lot], *, service_only: bo
         return min(sum(_choose(lot.bound, lot.phases) for lot in lots), _choose(total, phases))
     busy = min(facility.servers, total)
     servers, not_full = _choose(busy, phases - 1), _choose(busy - 1, phases)
-    service = facility.service_of(layout.sites[name].kinds[0][1])
-    if not isinstance(service, Law):
-        not_full += _choose(facility.servers, service.order - 1)
+    not_full += _choose(facility.servers, layout.sites[name].memories() - 1)
     if facility.discipline == "preemptive":
         # The oldest jobs of each class keep their phases in order, in service or not.
         orders = (facility.service_of(job_class).order for _, job_class in layout.sites[name].kinds)
@@ -183,7 +183,7 @@ def _closed_placings(layout: Layout, queued: _Queued, *, with_phases: bool) -> f
         places, letters, lines = 0, 1, set[str]()
         for name, (facility, kinds) in layout.sites.items():
             has_phase = with_phases or not facility.makes_wait
-            own = [facility.service_of(c).order if has_phase else 1 for other, c in kinds if other == origin]
+            own = [layout.sites[name].phases(c) if has_phase else 1 for other, c in kinds if other == origin]
             places += bool(own and facility.retrial)
             if own and (facility.discipline == "fcfs" or (facility.makes_wait and with_phases)):
                 places, letters, lines = places + 1, max(letters, sum(own)), lines | {name}
@@ -199,9 +199,7 @@ def _closed_states(layout: Layout, limits: Mapping[Group, float]) -> float:
     total, queued = _open_placings(layout, limits)
     serving = 0.0
     for name, (facility, kinds) in layout.sites.items():
-        service = facility.service_of(kinds[0][1])
-        if not isinstance(service, Law):
-            total += _choose(facility.servers, service.order - 1)
+        total += _choose(facility.servers, layout.sites[name].memories() - 1)
         if facility.makes_wait and any(origin in layout.populations for origin, _ in kinds):
             lots = _lots(layout, name, limits)
             if facility.discipline == "fcfs":
@@ -233,6 +231,8 @@ def size_of(model: Queue | Network, layout: Layout, limits: Mapping[Group, float
     if Feature.BLOCKING in model.features:
         holding = (min(facility.servers, 3) if facility.makes_wait else 3 for facility, _ in layout.sites.values())
         total += min(sum(map(math.log1p, holding)), sum(layout.populations.values()) * math.log(2))
+    if isinstance(model, Network) and not layout.feeds and total < _HOPELESS and counting.is_quick(layout):
+        total, locals_ = counting.closed_states(model, layout)
     others = _turns(model) + sum(math.log(source.order) for source, _ in layout.feeds)
     local = sum(math.exp(min(count, total, 700)) for count in locals_)
     states = math.exp(min(total + others, 700))

@@ -2,16 +2,18 @@
 
 A job is one character, which stands for its kind and its phase of patience or of service, so that lines are strings
 and hash and slice quickly. The tagged job is a kind of its own: its twin's number plus the number of kinds.
+A server's memory is the phases of all its service processes as one number, and is part of the phase of its job.
 """
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from sojourn.model import Law
-from sojourn.numerics.arith import Arith, Matrix, Number, Vector
+from sojourn.numerics.arith import Arith, Number, Vector
 from sojourn.numerics.linalg import off_diagonal
 from sojourn_ctmc.layout import Kind, Site, has_orbit, room_of
 
@@ -24,7 +26,7 @@ _RUNS = re.compile(r"(.)\1*", re.DOTALL)
 class Local(NamedTuple):
     """`lines` are by priority, and hold preempted jobs in front. `serving` is sorted; by age if it can be preempted.
 
-    `held` are served jobs that are blocked, and `idle` the phases of idle servers that keep a service process.
+    `held` are served jobs that are blocked, and `idle` the memories of idle servers that keep service processes.
     """
 
     lines: tuple[str, ...]
@@ -80,10 +82,11 @@ class Station:
         self._moves: dict[str, list[tuple[str, Number]]] = {}
         self._ends: dict[str, list[tuple[int, str, Number]]] = {}
         self._waits: dict[int, list[tuple[str, Number]]] = {}
-        self._starts: dict[int, list[tuple[str, Number]]] = {}
+        self._starts: dict[tuple[int, int], list[tuple[str, Number]]] = {}
+        """By kind and by the memory of the server."""
         self._idling: list[Chances] = []
-        first = facility.service_of(site.kinds[0][1])
-        self.process = None if isinstance(first, Law) or (first.order == 1 == first.max_batch) else first.stream(arith)
+        self._processes = {key: process.stream(arith) for key, process in site.processes().items()}
+        self._memories = site.memories()
         for kind in self.classes:
             self._add_patience(kind)
             self._add_service(kind)
@@ -104,17 +107,16 @@ class Station:
             self.jobs[name], self.level[name] = job, ranks.index(self.classes[kind]) if ranks else 0
         return self._names[job]
 
-    def _add_phases(self, kind: int, is_begun: bool, generator: Matrix) -> list[str]:
-        names = [self._name(kind, phase, is_begun) for phase in range(len(generator))]
+    def _add_law(self, kind: int, is_begun: bool, law: Law, memory: int = 0) -> list[tuple[str, Number]]:
+        initial, generator, exits = law.phase_form(self.arith)
+        names = [self._name(kind, memory * len(exits) + phase, is_begun) for phase in range(len(exits))]
         for name, row in zip(names, off_diagonal(generator), strict=True):
             self._moves[name] = [(names[phase], rate) for phase, rate in nonzero(row)]
-        return names
-
-    def _add_law(self, kind: int, is_begun: bool, law: Law) -> list[tuple[str, Number]]:
-        initial, generator, exits = law.phase_form(self.arith)
-        names = self._add_phases(kind, is_begun, generator)
-        self._ends |= {names[phase]: [(1, "", rate)] for phase, rate in nonzero(exits)}
+        self._ends |= {names[phase]: [(1, self._kept(memory), rate)] for phase, rate in nonzero(exits)}
         return [(names[phase], chance) for phase, chance in nonzero(initial)]
+
+    def _kept(self, memory: int) -> str:
+        return chr(memory) if self._processes else ""
 
     def _add_patience(self, kind: int) -> None:
         law = self.facility.patience_of(self.classes[kind])
@@ -123,14 +125,22 @@ class Station:
     def _add_service(self, kind: int) -> None:
         service = self.facility.service_of(self.classes[kind])
         if isinstance(service, Law):
-            self._starts[kind] = self._add_law(kind, True, service)
+            self._starts |= {(kind, m): self._add_law(kind, True, service, m) for m in range(self._memories)}
             return
-        stream = service.stream(self.arith)
-        names = self._add_phases(kind, True, stream.d0)
-        self._starts[kind] = [(names[0], self.arith.one)]
-        for phase, name in enumerate(names):
+        stream, stride = service.stream(self.arith), 1
+        for key, process in reversed(self._processes.items()):
+            if key in (None, self.classes[kind]):
+                break
+            stride *= process.order
+        names = [self._name(kind, memory, True) for memory in range(self._memories)]
+        hidden = off_diagonal(stream.d0)
+        for memory, name in enumerate(names):
+            phase = memory // stride % stream.order
+            after = range(memory - phase * stride, len(names), stride)
+            self._starts[kind, memory] = [(name, self.arith.one)]
+            self._moves[name] = [(names[after[p]], rate) for p, rate in nonzero(hidden[phase])]
             ends = ((size, nonzero(d[phase])) for size, d in enumerate(stream.batches, 1))
-            self._ends[name] = [(size, chr(p) * bool(self.process), rate) for size, row in ends for p, rate in row]
+            self._ends[name] = [(size, self._kept(after[p]), rate) for size, row in ends for p, rate in row]
         if self.facility.idle_service == "running":
             self._idling = [nonzero(row) for row in off_diagonal(stream.d0 + stream.d1)]
 
@@ -143,9 +153,10 @@ class Station:
 
     def opening(self, *, is_busy: bool) -> Chances:
         """The empty station. A service process is as after a completion, unless it has been running idle."""
-        if not self.process:
+        if not self._processes:
             return [(0, self.arith.one)]
-        phases = self.process.phase if self._idling and not is_busy else self.process.phase @ self.process.d1
+        is_running = self._idling and not is_busy
+        phases = reduce(np.kron, (p.phase if is_running else p.phase @ p.d1 for p in self._processes.values()))
         found = {"": self.arith.one}
         for _ in range(self.facility.servers):
             found, earlier = {}, found
@@ -191,11 +202,11 @@ class Station:
 
     def hold(self, number: int, kind: int) -> int:
         state = self.states[number]
-        return self.number(state._replace(held=_sorted(state.held + self._starts[kind][0][0])))
+        return self.number(state._replace(held=_sorted(state.held + self._starts[kind, 0][0][0])))
 
     def release(self, number: int, kind: int) -> int:
         state = self.states[number]
-        return self.number(state._replace(held=state.held.replace(self._starts[kind][0][0], "", 1)))
+        return self.number(state._replace(held=state.held.replace(self._starts[kind, 0][0][0], "", 1)))
 
     def settle(self, number: int) -> Chances:
         """Hands out the servers."""
@@ -230,11 +241,11 @@ class Station:
             lines[lowest], serving = serving[-1] + lines[lowest], serving[:-1]
         name, lines[level] = lines[level][0], lines[level][1:]
         kind, _, is_begun = self.jobs[name]
-        if self.process:
+        if self._processes:
             picks = [(start, self.arith.one * (end - start) / len(idle)) for start, end in _runs(idle)]
-            starts = [(self._names[kind, ord(idle[i]), True], _without(idle, i), chance) for i, chance in picks]
+            starts = [(n, _without(idle, i), p * q) for i, p in picks for n, q in self._starts[kind, ord(idle[i])]]
         else:
-            starts = [(first, idle, chance) for first, chance in ([(name, 1)] if is_begun else self._starts[kind])]
+            starts = [(first, idle, chance) for first, chance in ([(name, 1)] if is_begun else self._starts[kind, 0])]
         return [(Local(tuple(lines), self._arranged(serving + n), held, orbit, rest), p) for n, rest, p in starts]
 
     # The station's own events.

@@ -49,21 +49,29 @@ class Stays:
         self._follower = Follower(self.parts, limits, place)
 
     @lazy
-    def _starts(self) -> dict[int, Number]:
-        """The rates at which jobs begin their stay in each state."""
+    def _entries(self) -> tuple[dict[int, Number], Number]:
+        """The probabilities that a job begins its stay in each state, and that a router sends it out at once."""
         tagger, top = Tagger(self.parts, self._limits, self._place), self.parts.top
-        changes_of, lost, found = changes(tagger.movers(), top), tagger.notes["lost"], dict[int, Number]()
+        changes_of, found, at_once = changes(tagger.movers(), top), dict[int, Number](), self.arith.zero
+        lost, served = tagger.notes["lost"], tagger.notes["served"]
         for state, probability in zip(self._census.graph.states, self._probabilities.tolist(), strict=True):
             for change, rate in changes_of(state) if probability else ():
                 if (target := state + change) & tagger.tagged and not target & lost:
+                    if target & served:
+                        at_once += probability * rate
+                        continue
                     target = self._follower.prune(target & (1 << top) - 1)
                     found[target] = found.get(target, 0) + probability * rate
-        return found
+        total = np.array(list(found.values()), dtype=self.arith.dtype).sum() + at_once
+        return {state: rate / total for state, rate in found.items()}, at_once / total
+
+    @property
+    def _starts(self) -> dict[int, Number]:
+        return self._entries[0]
 
     @lazy
     def _initial(self) -> Vector:
-        rates: Vector = np.array(list(self._starts.values()), dtype=self.arith.dtype)
-        return rates / rates.sum()
+        return np.array(list(self._starts.values()), dtype=self.arith.dtype)
 
     def _is_waiting(self, states: list[int]) -> Vector:
         found = np.zeros(len(states), bool)
@@ -96,7 +104,7 @@ class Stays:
         graph, initial = self._graph, self.arith.zeros(len(self._graph.states))
         initial[: len(self._initial)] = self._initial
         exits = sum(self._exits.values(), self.arith.zeros(len(initial)))
-        return SparseChain(initial, self.arith.zero, graph.sources, graph.targets, graph.rates, exits, self.arith)
+        return SparseChain(initial, self._entries[1], graph.sources, graph.targets, graph.rates, exits, self.arith)
 
     @lazy
     def _waiting(self) -> Vector:

@@ -193,7 +193,7 @@ class System:
         """A job comes to a node. `held` is where it keeps its place until it has another."""
         parts, (name, kind) = self.parts, halt
         if (station := parts.stations.get(name)) is None:
-            return self._take_turn(state, halt, luck, held)
+            return self._pass_on(state, halt, luck, held)
         free = self._change(state, held, Station.release) if held else state
         fits, retrial = self._fits(free, halt), station.facility.retrial
         if not fits and not retrial and parts.origin(kind) in parts.layout.populations:
@@ -222,17 +222,24 @@ class System:
                 found += [(start + (target - number << shift), chance) for target, chance in targets]
         return found
 
-    def _take_turn(self, state: int, halt: Halt, luck: Number, held: Halt | None) -> Moves:
-        shift, found = self.parts.shift[halt[0], self.parts.job_class(halt[1])], []
-        turn = state >> shift & FIELD
+    def _pass_on(self, state: int, halt: Halt, luck: Number, held: Halt | None) -> Moves:
+        """Through a round robin, which has a counter, or a router."""
+        parts, found = self.parts, []
+        shift = parts.shift.get((halt[0], parts.job_class(halt[1])))
         for start, kind in self.arrived(state, halt):
             if kind is None:
                 found.append((start, self._one))
                 continue
-            links = self.parts.links[halt[0], kind]
-            target = links[turn][0]
-            assert target is not None, "every route out of a round robin leads to a node"
-            found += self.send(start + ((turn + 1) % len(links) - turn << shift), target, luck, held)
+            links = parts.links[halt[0], kind]
+            if shift is not None:
+                turn = state >> shift & FIELD
+                start, links = start + ((turn + 1) % len(links) - turn << shift), [(links[turn][0], self._one)]
+            for target, chance in links:
+                if target is None:
+                    noted = start + parts.note("routed out", parts.origin(kind))
+                    found.append((self.left(noted, (halt[0], kind), "gone")[0], chance))
+                else:
+                    found += [(s, p * chance) for s, p in self.send(start, target, luck, held)]
         return found
 
     def _line(self, state: int, name: str) -> Blocked:

@@ -1,6 +1,6 @@
 """Discrete-event simulation of any model: the independent check on every other method."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sojourn.hooks import Options, Verdict, hookimpl, screen
@@ -24,7 +24,47 @@ MAX_BRANCHES = 10_000
 MAX_COPIES = 100_000
 MAX_SNAPSHOTS = 200_000
 
-_HANDLES = frozenset(Feature)
+_HANDLES = frozenset(
+    {
+        Feature.NON_POISSON,
+        Feature.CORRELATED_ARRIVALS,
+        Feature.BATCH_ARRIVALS,
+        Feature.GENERAL_ARRIVALS,
+        Feature.RATIONAL_ARRIVALS,
+        Feature.NON_EXPONENTIAL,
+        Feature.CORRELATED_SERVICE,
+        Feature.BATCH_SERVICE,
+        Feature.GENERAL_SERVICE,
+        Feature.RATIONAL_SERVICE,
+        Feature.RUNNING_SERVICE,
+        Feature.CLASSES,
+        Feature.CLASS_SERVICE,
+        Feature.CLASS_PROCESS,
+        Feature.SERVERS,
+        Feature.SPEEDS,
+        Feature.CAPACITY,
+        Feature.CLASS_CAPACITY,
+        Feature.SHARING,
+        Feature.DELAY,
+        Feature.PRIORITY,
+        Feature.PREEMPTION,
+        Feature.PATIENCE,
+        Feature.NON_EXPONENTIAL_PATIENCE,
+        Feature.GENERAL_PATIENCE,
+        Feature.CLASS_PATIENCE,
+        Feature.RETRIAL,
+        Feature.SLOTS,
+        Feature.OPEN,
+        Feature.CLOSED,
+        Feature.CLASS_SWITCHING,
+        Feature.FORKS,
+        Feature.ROUND_ROBIN,
+        Feature.ROUTERS,
+        Feature.BLOCKING,
+        Feature.TRANSIENT,
+        Feature.PASSAGE,
+    }
+)
 
 
 @hookimpl
@@ -83,8 +123,10 @@ def _station_obstacles(model: Model) -> Iterator[str]:
     for facility in facilities:
         if facility.idle_service == "running" and not facility.makes_wait:
             yield "a service process runs while idle only on servers of its own, so not under ps or delay"
-        if facility.servers > MAX_COPIES and facility.makes_wait and not isinstance(facility.service, Law):
-            yield f"takes a service process on up to {MAX_COPIES:,} servers; this has {facility.servers:,}"
+        services = facility.service.values() if isinstance(facility.service, Mapping) else [facility.service]
+        copies = facility.servers * sum(not isinstance(service, Law) for service in services)
+        if copies > MAX_COPIES and facility.makes_wait:
+            yield f"keeps up to {MAX_COPIES:,} copies of service processes, one for each server; this needs {copies:,}"
         has_phases = isinstance(model, Queue) and Feature.RATIONAL_ARRIVALS not in model.features
         if facility.retrial and isinstance(facility.retrial.threshold, tuple) and not has_phases:
             yield "a threshold by arrival phase needs a single queue with Markovian arrivals"

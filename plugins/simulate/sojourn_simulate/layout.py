@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sojourn.model import Chain, Fork, Join, Law, RoundRobin
+from sojourn.model import Chain, Fork, Join, Law, RoundRobin, Router
 from sojourn.model.routing import Stop
 from sojourn.model.station import Facility
 from sojourn.numerics.arith import DOUBLE, Vector
@@ -21,7 +21,7 @@ Row = dict[str, Any]
 """The fields of one record that are not 0. An array stands for its address."""
 
 PASSAGE: Place = ("", "")
-_ROUTERS = {Fork: records.FORK, Join: records.JOIN, RoundRobin: records.ROUND_ROBIN}
+_ROUTERS = {Fork: records.FORK, Join: records.JOIN, RoundRobin: records.ROUND_ROBIN, Router: records.ROUTER}
 
 
 class Trace(NamedTuple):
@@ -53,7 +53,7 @@ class Layout:
         self._stop_of = {stop: index for index, stop in enumerate(plan.links)}
         self._node_of = {name: index for index, name in enumerate(plan.nodes)}
         self._shared: dict[int, tuple[Any, int]] = {}
-        self._services: dict[str, int] = {}
+        self._processes: dict[Stop, Row] = {}
         self.stations = [{}, *map(self._station, self.facilities)]
         self.stops = [self._stop(stop) for stop in plan.links]
         self.origins = self._origins()
@@ -108,21 +108,25 @@ class Layout:
         row |= {key: self._fixtures(stop=index) for key in ("blocked", "orbit_line", "heap", "waker", "retrier")}
         if facility.speeds is not None:
             row |= {"speeds": DOUBLE.array(facility.speeds).copy(), "speed_count": len(facility.speeds)}
-        return row | self._process(name, facility) | _orbit(facility, row["room"])
+        return row | self._copies(name, facility) | _orbit(facility, row["room"])
 
-    def _process(self, name: str, facility: Facility) -> Row:
-        """Gives each server its own copy of a service process. Where nobody waits, one copy deals out the work."""
-        service = facility.service_of(self.visitors[name][0], self.plan.time)
-        if isinstance(service, Law) or self._trace.services:
-            return {}
-        runs_idle = facility.idle_service == "running"
-        supply = sources.supply(service, stationary=runs_idle and not self.initial_jobs)
-        if not facility.makes_wait:
-            self._services[name] = self._supply(supply)
-            return {}
-        self._services[name] = NONE
-        copies = [self._supply(supply) for _ in range(facility.servers)]
-        return {"copies": copies[0], "runs_idle": sources.forgetting(service) if runs_idle else 0}
+    def _copies(self, name: str, facility: Facility) -> Row:
+        """Gives each server its own copy of each service process. Where nobody waits, one copy deals out the work."""
+        visitors, runs_idle = self.visitors[name], facility.idle_service == "running"
+        row: Row = {}
+        for classes in [[c] for c in visitors] if isinstance(facility.service, Mapping) else [visitors]:
+            service = facility.service_of(classes[0], self.plan.time)
+            if isinstance(service, Law) or self._trace.services:
+                continue
+            supply = sources.supply(service, stationary=runs_idle and not self.initial_jobs)
+            if facility.makes_wait:
+                copies = [self._supply(supply) for _ in range(facility.servers)]
+                fields = {"copies": copies[0]}
+                row = fields | {"runs_idle": sources.forgetting(service) if runs_idle else 0}
+            else:
+                fields = {"service": self._supply(supply)}
+            self._processes |= {(name, job_class): fields for job_class in classes}
+        return row
 
     def _stop(self, stop: Stop) -> Row:
         name, job_class = stop
@@ -136,17 +140,16 @@ class Layout:
             join = self._stop_of[node.join, job_class] if isinstance(node, Fork) else 0
             return row | {"kind": _ROUTERS[type(node)], "join": join}
         if job_class in self._trace.services:
-            service = self._supply(sources.recorded(self._trace.services[job_class]))
-        elif name in self._services or self.chain:
-            service = self._services.get(name, NONE)
-        else:
-            service = self._law(node.service_of(job_class, self.plan.time))  # type: ignore[arg-type]
+            row["service"] = self._supply(sources.recorded(self._trace.services[job_class]))
+        elif stop in self._processes:
+            row |= self._processes[stop]
+        elif not self.chain:
+            row["service"] = self._law(node.service_of(job_class, self.plan.time))  # type: ignore[arg-type]
         return row | {
             "station": self._station_of[name],
             "tally": self.tally_of[stop],
             "level": node.priorities.index(job_class) if node.priorities else 0,
             "room": node.capacity_of(job_class) or UNLIMITED,
-            "service": service,
             "patience": self._law(node.patience_of(job_class, self.plan.time)),
         }
 

@@ -1,4 +1,4 @@
-"""A progress bar for long runs, on a terminal only."""
+"""A progress bar for long runs, and a word about compiling: on a terminal only."""
 
 import sys
 import threading
@@ -7,7 +7,23 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from numba.core import event
+
 _PATIENCE = 0.5  # seconds before the bar shows
+
+
+class _CompileNotice(event.Listener):
+    """numba tells its listeners when it compiles, and not when it reads its cache."""
+
+    has_told = False
+
+    def on_start(self, _: Any) -> None:
+        if not self.has_told:
+            self.has_told = True
+            sys.stderr.write("Compiling the simulator. This takes some seconds, once for each installation.\n")
+
+    def on_end(self, _: Any) -> None:
+        """The progress bar takes over."""
 
 
 @contextmanager
@@ -31,6 +47,7 @@ def progress(state: Callable[[], tuple[float, float]]) -> Iterator[Callable[[], 
         bars[0].update(bars[0].task_ids[0], completed=done, total=max(total, done * 1.01), refresh=True)
 
     with ExitStack() as stack:
+        stack.enter_context(event.install_listener("numba:compile", _CompileNotice()))
         yield tick
 
 

@@ -8,6 +8,7 @@ from sojourn_simulate.kernel.records import (
     LOST,
     NONE,
     ROUND_ROBIN,
+    ROUTER,
     SERVE,
     SERVED,
     Record,
@@ -87,7 +88,7 @@ def _pass(w: Record, j: int) -> None:
     """A job is taken in at its stop: it gives up the place that it held, and may have closed a cycle."""
     job = job_at(w, j)
     stop, origin = stop_at(w, job.stop), origin_at(w, job.origin)
-    if job.held >= 0 and stop.kind != ROUND_ROBIN:
+    if job.held >= 0 and stop.kind < ROUND_ROBIN:
         leave(w, j, job.held, SERVED)
     if origin.population and not job.parent and stop.node == stop_at(w, origin.entry).node:
         if not job.doomed:
@@ -130,6 +131,8 @@ def move(w: Record, j: int) -> None:
         j = _retire(w, j)
         if j:
             _route(w, j)
+    elif stop.kind == ROUTER:
+        _route(w, j)
     else:
         send(w, j, link_at(stop, stop.turn).target)
         stop.turn = stop.turn + 1 if stop.turn + 1 < stop.link_count else 0

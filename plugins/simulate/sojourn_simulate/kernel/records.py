@@ -24,7 +24,8 @@ FINISH, WAKE, ARRIVE, MOVE, ABANDON, RETRY, PROBE, PACED = range(8)
 """Events, in the order that they take at one instant. Servers are handed out between `MOVE` and `ABANDON`.
 `PACED` marks a completion on a station's own clock."""
 
-SERVE, FORK, JOIN, ROUND_ROBIN = range(4)
+SERVE, FORK, JOIN, ROUND_ROBIN, ROUTER = range(5)
+"""Kinds of stop. Through the last two, a job that may be blocked keeps the place that it had."""
 TAPE, WALK, RATIONAL = range(3)
 SERVED, ABANDONED, LOST = range(3)
 SOJOURN = 2
@@ -58,7 +59,7 @@ STATION = _record(
     inside busy running orbit is_dirty next_dirty""",
     "retry_rate abandon_rate balk runs_idle last virtual shared pace",
 )
-STOP = _record("kind node station tally level room service patience links link_count join inside turn")
+STOP = _record("kind node station tally level room service copies patience links link_count join inside turn")
 LINK = _record("target", "threshold")
 ORIGIN = _record("entry tally population", "threshold")
 SOURCE = _record(

@@ -162,18 +162,18 @@ def retry(w: Record, index: int) -> None:
 
 
 @compiled
-def _take_copy(w: Record, station: Record, job: Record) -> None:
+def _take_copy(w: Record, station: Record, stop: Record, job: Record) -> None:
     """Picks an idle server at random. The `spare` column of the station's copies of its process lists those."""
     idle = station.servers - station.busy
     picked = source_at(w, station.copies + int(uniform(w) * idle))
     job.server, picked.spare = picked.spare, source_at(w, station.copies + idle - 1).spare
-    if job.wait < 0:
-        source = source_at(w, job.server)
-        idle_for = w.now - source.idle_since
+    if job.wait < 0 and stop.copies:
+        own = stop.copies + job.server - station.copies  # this server's copy of the process of the job's class
+        idle_for = w.now - source_at(w, job.server).idle_since
         job.work = -(idle_for if idle_for < station.runs_idle else station.runs_idle)
         while job.work <= 0:
-            job.work += draw(w, job.server)
-        job.size = source.size
+            job.work += draw(w, own)
+        job.size = source_at(w, own).size
 
 
 @compiled
@@ -185,7 +185,7 @@ def _start(w: Record, station: Record, j: int) -> None:
     insert(w, j, station.serving + stop.level)
     job.server, job.since = 0, station.shared
     if station.copies:
-        _take_copy(w, station, job)
+        _take_copy(w, station, stop, job)
     if job.wait < 0:
         job.wait = w.now - job.arrived
     station.busy += 1
