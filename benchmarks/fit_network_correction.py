@@ -127,7 +127,7 @@ def batches(samples, scales):
     return [batch._replace(traits=correction.standardised(scales, batch.traits)) for batch in whole]
 
 
-def fit(samples, held_out, epochs, rate=4e-3, decay=0.03):
+def fit(samples, held_out, epochs, rate=8e-3, decay=0.12):
     """Adam with decoupled weight decay and a cosine schedule."""
     rng, gradient = np.random.default_rng(0), autograd.grad(loss)
     scales = ranges(everything := joined(samples).traits)
@@ -145,17 +145,15 @@ def fit(samples, held_out, epochs, rate=4e-3, decay=0.03):
                 weights[name] = (weights[name] - pace * move).astype(np.float32)
         if (epoch + 1) % 20 == 0:
             seen, unseen = (abs(np.concatenate([errors(weights, b)[0] for b in part])) for part in (training, checks))
-            print(
-                f"epoch {epoch + 1}: error {seen.mean():.2%} fitted, {unseen.mean():.2%} held out, {(unseen < 0.1).mean():.1%} within 10%",
-                flush=True,
-            )
+            within = f"{(unseen < 0.1).mean():.1%} within 10%"
+            print(f"epoch {epoch + 1}: error {seen.mean():.2%} fitted; {unseen.mean():.2%} held out, {within}")
     return weights | scales
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--networks", type=int, default=5000)
-    parser.add_argument("--epochs", type=int, default=100)
+    parser.add_argument("--networks", type=int, default=4350)
+    parser.add_argument("--epochs", type=int, default=70)
     arguments = parser.parse_args()
     samples = [sample(FIRST_SEED + index) for index in range(arguments.networks)]
     np.savez_compressed(correction.WEIGHTS, **fit(samples[200:], samples[:200], arguments.epochs))

@@ -1,6 +1,6 @@
 """Mean jobs of the random networks, simulated several times faster than by `method="simulate"`.
 
-Thousands of long runs need that. It keeps nothing but sums of sojourn times, and takes only unlimited FCFS, PS and delay
+Thousands of long runs need that. It keeps only sums of sojourn times, and takes only unlimited FCFS, PS and delay
 stations, where a job's place in the order of leaving is known when it arrives. The tests compare the two simulators.
 """
 
@@ -55,7 +55,7 @@ def draw(rng, kind, first, second, third):
 
 @numba.njit(cache=True, error_model="numpy", _nrt=False)  # counting references would double the time
 def run(rng, visits, network, sources, state, sums):
-    """Sums sojourn times by batch, station and class. A station's ring holds (order of leaving, arrival time, class)."""
+    """Sums sojourn times by batch, station and class. A ring holds (order of leaving, arrival time, class)."""
     laws, rules, servers, routes = network
     entries, arrivals, paces, steps, starting = sources
     rings, heads, tails, free, served, seen, due, phases = state

@@ -117,9 +117,8 @@ def report(found, truths, groups):
     for name, off in table.items():
         if (solved := ~np.isnan(off)).any():
             off = off[solved]
-            print(
-                f"| {name} | {len(off)} | {off.mean():.1%} | {np.median(off):.1%} | {(off <= 0.1).mean():.1%} | {off.max():.0%} | {default[solved].mean():.1%} |"
-            )
+            cells = off.mean(), np.median(off), (off <= 0.1).mean(), off.max(), default[solved].mean()
+            print(f"| {name} | {len(off)} | {' | '.join(f'{cell:.1%}' for cell in cells)} |")
     print("\n| stations | count | the default's mean error | within 10% |\n" + "|---" * 4 + "|")
     for group in groups[0]:
         if len(off := default[[station[group] for station in groups]]):
@@ -142,7 +141,7 @@ def main():
     runs = [simulated(model, VISITS[kind], seed) for seed, model in zip(seeds, models, strict=True)]
     noise = np.concatenate([run["error"] for run in runs])
     print(
-        f"{len(models)} {kind} networks, {len(noise)} stations; the simulations' mean standard error is {noise.mean():.2%}\n"
+        f"{len(runs)} {kind} networks, {len(noise)} stations; the simulations' standard error is {noise.mean():.2%}\n"
     )
     found = {method or "default": [our_jobs(model, method) for model in models] for method in arguments.methods or OURS}
     for peer in (arguments.peers or PEERS[kind]) if seconds else ():

@@ -15,7 +15,7 @@ LAWS = ("deterministic", "erlang", "uniform", "exponential", "hyper", "lognormal
 
 
 class Style(NamedTuple):
-    """The range of loads, the chances of `LAWS`, a source's longest memory, and whether all servers are lone FCFS ones."""
+    """The range of loads, the chances of `LAWS`, a source's longest memory, and whether all stations are plain."""
 
     loads: tuple = (0.3, 0.9)
     laws: tuple = (0.12, 0.23, 0.05, 0.15, 0.3, 0.09, 0.06)

@@ -1,5 +1,7 @@
 """Small networks, each with one feature that a decomposition has to carry."""
 
+from itertools import pairwise
+
 import sojourn as sj
 
 BURSTY = sj.MMPP([[-0.1, 0.1], [0.3, -0.3]], [0.6, 2.2])
@@ -12,7 +14,7 @@ def varied(mean, scv=4):
 def line(*stations, classes=None, back=0):
     """Every class passes the stations in order; closed ones, and a share `back` of open ones, start again."""
     classes, names = classes or {"job": BURSTY}, [f"s{index}" for index in range(len(stations))]
-    routes = [sj.Route(c, source, target) for c in classes for source, target in zip(names, names[1:], strict=False)]
+    routes = [sj.Route(c, source, target) for c in classes for source, target in pairwise(names)]
     routes += [sj.Route(c, names[-1], "s0", 1 if isinstance(size, int) else back) for c, size in classes.items()]
     return sj.Network(
         {c: {"entry": "s0", "population" if isinstance(size, int) else "arrival": size} for c, size in classes.items()},

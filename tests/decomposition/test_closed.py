@@ -38,7 +38,7 @@ def test_a_smooth_bottleneck_is_full_but_no_more(method, population):
 def test_it_is_near_the_whole_chain():
     model = line(FRONT, {"service": varied(0.55, 2)}, BACK, classes={"job": 7})
     ours, exact = sj.solve(model, method="dec.spectral"), sj.solve(model, method="ctmc")
-    assert jobs(ours) == pytest.approx(jobs(exact), rel=0.08)
+    assert jobs(ours) == pytest.approx(jobs(exact), rel=3 * ours.error)
     assert ours.throughput == pytest.approx(exact.throughput, rel=0.03)
 
 
@@ -53,3 +53,9 @@ def test_open_jobs_meet_a_lone_closed_job():
     sharing = {"service": sj.Exponential(mean=0.5), "discipline": "ps"}
     model = line(THINK, sharing, classes={"open": sj.Poisson(1), "closed": 1})
     assert jobs(sj.solve(model, method="dec.spectral")) == pytest.approx(jobs(sj.solve(model, method="mva")), rel=1e-3)
+
+
+@pytest.mark.parametrize("method", ["dec.spectral", "mna"])
+def test_a_room_that_holds_every_job_changes_nothing(method):
+    roomy, free = (line(FRONT, BACK | keys, classes={"job": 4}) for keys in ({"capacity": 4}, {}))
+    assert jobs(sj.solve(roomy, method=method)) == jobs(sj.solve(free, method=method))

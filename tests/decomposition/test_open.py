@@ -57,13 +57,13 @@ def test_a_split_that_meets_again_restores_the_excess():
     assert spectra_of(model).arriving[0, 2] == pytest.approx(6, rel=1e-2)
 
 
-@pytest.mark.parametrize(("load", "tolerance"), [(0.6, 0.05), (0.9, 0.05), (0.9999, 1e-3)])
-def test_immediate_feedback_is_one_longer_service(load, tolerance):
+@pytest.mark.parametrize("load", [0.6, 0.9, 0.9999])
+def test_immediate_feedback_is_one_longer_service(load):
     scv = 0.6 + 0.4 * 6
     result = sj.solve(
         line({"service": varied(0.4 * load, 6)}, classes={"job": sj.Poisson(1)}, back=0.6), method="dec.spectral"
     )
-    assert result.jobs.mean() == pytest.approx(load + load**2 * (1 + scv) / (2 - 2 * load), rel=tolerance)
+    assert result.jobs.mean() == pytest.approx(load + load**2 * (1 + scv) / (2 - 2 * load), rel=2 * result.error)
 
 
 def test_a_bottleneck_in_heavy_traffic_feels_the_source():
@@ -134,3 +134,17 @@ def test_tasks_that_can_be_lost_are_refused():
     model = model.replace(stations={**model.stations, "b0": exponential(0.5, capacity=3)})
     with pytest.raises(sj.NoMethodError, match="'b0' can shed tasks"):
         sj.solve(model, method="mna")
+
+
+def test_nobody_waits_behind_a_slower_constant_server():
+    constants = [{"service": sj.Deterministic(value)} for value in (0.8, 0.5, 0.7)]
+    result = sj.solve(line(*constants))
+    assert jobs(result)[1:] == pytest.approx([0.5, 0.7])
+    assert result.of("s2").wait_probability == 0 == result.of("s2").queued.sf(0)
+
+
+@pytest.mark.parametrize("switching", [1e-4, 1e-8])
+def test_a_very_slow_source_gives_the_mean_of_its_regimes(switching):
+    source = sj.MMPP([[-switching, switching], [switching, -switching]], [0.5, 1.5])
+    result = sj.solve(line(exponential(0.3), exponential(0.5), classes={"job": source}), method="dec.spectral")
+    assert jobs(result)[1] == pytest.approx((1 / 3 + 3) / 2, rel=0.1)

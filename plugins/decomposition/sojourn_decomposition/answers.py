@@ -114,7 +114,7 @@ class Answer:
         }
 
     def wait_probability(self, index: int) -> float:
-        chance = float(self._parts[index].wait_probability)
+        chance = float(self._parts[index].wait_probability) if self.delay[index] else 0.0
         return chance if self.stand_in.shrink == 1 else float(crowding(chance, self.desk.station.servers))
 
     def utilization(self, index: int) -> float:

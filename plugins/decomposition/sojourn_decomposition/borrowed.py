@@ -89,6 +89,8 @@ def borrowed_count(distribution: Callable[[], Distribution], mean: float, kept: 
     """
 
     def build() -> Count:
+        if not mean:
+            return Table(np.ones(1), DOUBLE)
         count = _BorrowedCount(distribution())
         own, *second = known_moments(count, 2)
         if not count.has_shape():
@@ -103,6 +105,8 @@ def _reshaped(count: Count, mean: float, kept: int) -> Count:
     length = 4 * (kept + 16)
     while True:
         tail = np.append(1, count.sf(np.arange(length)))
+        if math.isclose(tail[1 : kept + 1].sum(), mean, rel_tol=1e-7):
+            return Table(-np.diff(tail[: kept + 1], append=0), DOUBLE)
         kept = kept if tail[1 : kept + 1].sum() < mean and tail[kept + 1] > 0 else 0
         tail = tail[: kept + 1 + np.count_nonzero(tail[kept + 1 :])]
         goal = (mean - tail[1 : kept + 1].sum()) / tail[kept]

@@ -76,13 +76,11 @@ def feeds(traffic: Traffic) -> Callable[[int], Feed]:
         ]
 
     def feed(row: int) -> Feed:
-        desk, (streams, rates) = layout.desks[row], zip(*inputs(row), strict=True)
-        pace = traffic.totals[row] / sum(stream.rate for stream in streams)
-        streams = [at_rate(stream, pace * stream.rate) for stream in streams]
-        mixes = [own[desk.stops] / own[desk.stops].sum() * s.rate for own, s in zip(rates, streams, strict=True)]
-        fair = traffic.rates[desk.stops] / np.sum(mixes, axis=0)
-        rates = [mix * fair for mix in mixes]
-        return merged_feed(desk, [at_rate(s, own.sum()) for s, own in zip(streams, rates, strict=True)], rates)
+        desk, found = layout.desks[row], inputs(row)
+        mixes = [own[desk.stops] / own[desk.stops].sum() * stream.rate for stream, own in found]
+        rates = [mix * traffic.rates[desk.stops] / np.sum(mixes, axis=0) for mix in mixes]
+        streams = [at_rate(stream, own.sum()) for (stream, _), own in zip(found, rates, strict=True)]
+        return merged_feed(desk, streams, rates)
 
     stale = np.ones(len(outputs), dtype=bool)
     for _ in range(MAX_ROUNDS):

@@ -9,7 +9,9 @@ import numpy as np
 
 from sojourn.errors import UnstableError
 from sojourn.model import Network
+from sojourn.model.general_laws import General
 from sojourn.numerics.arith import DOUBLE, Vector
+from sojourn.numerics.lazy import lazy
 from sojourn.result import Readings, Solution
 from sojourn.result.network import NetworkMetrics
 from sojourn_decomposition import can_condition, departures, expected_error, flows, spectral
@@ -55,7 +57,10 @@ class _Rounds:
         self.shedding = np.flatnonzero([layout.desks[row].sheds for row in layout.desk_of])
         is_closed = layout.members @ layout.visits.sum(axis=0) > 0
         self.deciding = [row for row, desk in enumerate(layout.desks) if desk.sheds or is_closed[row]]
-        self.cycles = Cycles(layout)
+
+    @lazy
+    def cycles(self) -> Cycles:
+        return Cycles(self.layout)
 
     def _passing(self, logs: Vector) -> Vector:
         passing = np.ones(len(self.layout.stops))
@@ -97,7 +102,7 @@ class _Rounds:
         return np.concatenate([np.log(passing[self.shedding]), np.log(throughputs), stays]), (traffic, feeds, answers)
 
     def solve(self) -> tuple[dict[int, Answer], int]:
-        layout, answers, rounds = self.layout, {}, 1
+        layout, rounds = self.layout, 1
         if self.deciding:
             point, (traffic, feeds, answers), rounds = settle(self.step, self.start(), _TOL, "the flows")
             logs, throughputs, _ = np.split(point, np.cumsum([len(self.shedding), len(layout.visits)]))
@@ -105,7 +110,7 @@ class _Rounds:
         else:
             passing = np.ones(len(layout.stops))
             traffic = Traffic(layout, rates := layout.open_rates(passing), passing)
-            feeds = self.method(traffic)
+            feeds, answers = self.method(traffic), {}
         for row, desk in enumerate(layout.desks):
             if row not in answers:
                 if (load := float(traffic.loads[row])) >= 1:
@@ -130,8 +135,9 @@ def decompose(model: Network, method: str) -> Solution:
         "stations": lambda: {name: answer.stand_in.queue for name, answer in by_name.items()},
         "station_methods": {name: answer.result.method for name, answer in by_name.items()},
     }
-    is_wild = layout.laws[:, 1].max() >= MAX_SCV
-    notes = (f"the flows take a service law's scv as {MAX_SCV:g}, which is less than it is",) if is_wild else ()
+    gaps = [float(origin.arrival.scv) for origin in layout.origins if isinstance(origin.arrival, General)]
+    is_wild = max([layout.laws[:, 1].max(), *gaps]) >= MAX_SCV
+    notes = (f"the flows take a law's scv as {MAX_SCV:g}, which is less than it is",) if is_wild else ()
     worst = max(answer.result.error for answer in answers.values())
     error = math.hypot(expected_error(model, method), worst / 2, is_wild)
     return Solution(metrics_of(layout, answers), error, details, notes)

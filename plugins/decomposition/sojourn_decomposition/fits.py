@@ -32,8 +32,10 @@ def buffered(load: Vector, up: Matrix, down: Matrix, memory: Matrix) -> Matrix:
     radius = np.sqrt(shift * shift - linear / 3)
     angle = np.arccos(np.clip((shift * (linear - 2 * shift * shift) + last) / (2 * radius**3), -1, 1))
     root = 2 * radius * np.cos(angle / 3) - shift
+    # One step of Newton's method restores the digits of a small root, which a long memory gives.
+    root -= (((root + 3 * shift) * root + linear) * root - last) / ((3 * root + 6 * shift) * root + linear)
     idle_when_high = rising * (root + 1) / (root * (root + low))
-    return np.clip(1 + (1 - load) * (idle_when_high * (up + down) - down) / (load * up * down), 1e-9, 1)
+    return np.clip(1 + (1 - load) * (idle_when_high * (up + down) - down) / (load * up * down), 1e-14, 1)
 
 
 class Fits:
@@ -49,8 +51,9 @@ class Fits:
         self.linear = spectra.causes.T / spectra.patience
         self.bursty = np.maximum(self.linear, 0) + 1e-30
         self.total = self.linear.sum(axis=0)
-        self.sizes = np.maximum(spectra.parts.max(axis=0).T / spectra.patience, self.bursty / 0.9)
-        self.memories = spectra.memory(np.maximum(self.bursty / self.sizes, 1e-7))
+        most_heard = np.maximum(0.9, 2 * spectra.loads - 1)  # only in heavy traffic is all of a burst felt
+        self.sizes = np.maximum(spectra.parts.max(axis=0).T / spectra.patience, self.bursty / most_heard)
+        self.memories = spectra.memory(np.maximum(self.bursty / self.sizes, 1e-13))
         self.surges = spectra.surges.T
         self.variants = self._effect(
             self.sizes, self.memories, self.surges * _SURGE_VARIANTS, _BACKGROUND * (spectra.felt - self.bursty)
@@ -83,7 +86,7 @@ class Fits:
         """The excess felt of a burst. The `others` and the service act as a coarser grain of exponential work."""
         spectra, (up, down, memory) = self.spectra, self._modulation(size, memory, surge)
         grain = spectra.pace * variability(others, spectra.scvs, spectra.loads)
-        return size * buffered(spectra.loads, up, np.maximum(down, 1e-7), np.minimum(memory / grain, 1e9))
+        return size * buffered(spectra.loads, up, np.maximum(down, 1e-7), np.minimum(memory / grain, 1e14))
 
     @lazy
     def waits(self) -> Vector:

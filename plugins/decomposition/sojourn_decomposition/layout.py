@@ -1,5 +1,6 @@
 """A network as arrays over its stops, and the traffic that it carries in one round of the fixed point."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,13 @@ class Origin(NamedTuple):
     arrival: Source
 
 
+def _for_open_jobs(station: Station, open_classes: list[str]) -> Station:
+    """Without the capacities of closed classes, which they never fill but the stream that stands for them would."""
+    if isinstance(station.capacity, Mapping):
+        return station.replace(capacity={c: room for c, room in station.capacity.items() if c in open_classes} or None)
+    return station if open_classes or station.capacity is None else station.replace(capacity=None)
+
+
 class Layout:
     """The stops of desks come first, then those of forks, joins and round robins.
 
@@ -49,6 +57,7 @@ class Layout:
         self.stops: list[tuple[str, str]] = []
         for name, station in model.queues.items():
             if classes := routing.visitors[name]:
+                station = _for_open_jobs(station, [c for c in classes if (name, c) not in routing.closed_stops])
                 own = slice(len(self.stops), len(self.stops) + len(classes))
                 self.desks.append(Desk(name, station, classes, own, any(map(station.sheds, classes))))
                 self.stops += [(name, job_class) for job_class in classes]

@@ -116,7 +116,7 @@ class Spectra:
     def memory(self, heard: Matrix) -> Matrix:
         """That of a burst of which each desk (along the last axis) feels this part: 1 - `response` at 1 / memory."""
         spare, q = np.maximum(1 - self.loads, 1e-3), (1 + heard) / (1 - heard)
-        return self.relaxation * self.slowing * spare * (2 * q + 4 / spare - 2) / (q * q - 1)
+        return self.relaxation * self.slowing * spare * (2 * q + 4 / spare - 2) * (1 - heard) ** 2 / (4 * heard)
 
     def _inject(self) -> None:
         """Where the causes outside the desks enter, and their powers."""
@@ -177,7 +177,8 @@ class Spectra:
             queued = (passed - ordered * (self.outflows / self.traffic.totals))[:, rows] * self.sizes
             system = self._onward * -own[:, None, :]
             system[:, :, :served] -= self._injections[:, :, self._entries.shape[1] + rows] * queued[:, None, :]
-        system[:, *np.diag_indices(len(layout.stops))] += 1
+        diagonal = np.arange(len(layout.stops))
+        system[:, diagonal, diagonal] += 1
         return np.linalg.solve(system, self._injections)
 
     def _respond(self, *, by_cause: bool) -> None:

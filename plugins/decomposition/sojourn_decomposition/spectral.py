@@ -4,19 +4,52 @@ from collections.abc import Callable
 
 import numpy as np
 
+from sojourn.model.general_laws import General
+from sojourn.numerics.arith import Vector
 from sojourn_decomposition.correction import corrections
 from sojourn_decomposition.fits import Fits
 from sojourn_decomposition.layout import Traffic
-from sojourn_decomposition.stand_ins import Feed
+from sojourn_decomposition.stand_ins import Feed, is_plain
 from sojourn_decomposition.traits import Traits, traits
 
 _FITTED_LOAD, _FITTED_SERVERS = 0.95, 8
+_BOUNDED_SCV = 0.34  # above a uniform law's, so that only smooth desks are examined
 
 
 def uncorrected(traffic: Traffic) -> tuple[list[Feed], Traits]:
     fits = Fits(traffic)
     found = [fits.feed(row)._replace(estimate=wait) for row, wait in enumerate(fits.waits.tolist())]
     return found, traits(fits, np.array([feed.is_true for feed in found]))
+
+
+def never_waiting(traffic: Traffic) -> Vector:
+    """The desks with one input whose gaps are never shorter than their service, as behind a slower constant server."""
+    layout, calm = traffic.layout, np.zeros(len(traffic.totals), dtype=bool)
+    bounded = {}
+    for row in np.flatnonzero(traffic.scvs < _BOUNDED_SCV) if not layout.forks else ():
+        desk = layout.desks[row]
+        laws = [desk.station.service_of(name) for name in desk.classes]
+        if is_plain(desk) and all(isinstance(law, General) for law in laws):
+            times = [law.variable() for law in laws if isinstance(law, General)]
+            bounded[row] = min(time.lower for time in times), max(time.upper for time in times)
+    if not bounded:
+        return calm
+    origins = [origin.stop for origin in layout.origins]
+    inputs = np.hstack([layout.members[:, : layout.served] @ traffic.onward.T, layout.members[:, origins]]) > 0
+    is_routed = any(stop >= layout.served for stop in origins)
+    least = [o.arrival.variable().lower if isinstance(o.arrival, General) else 0 for o in layout.origins]
+    gaps = np.append(np.zeros(len(calm)), least)
+    for _ in bounded:
+        before = gaps.copy()
+        for row, (shortest, longest) in bounded.items():
+            station = layout.desks[row].station
+            arriving = gaps[inputs[row]][0] if inputs[row].sum() == 1 and not is_routed else 0
+            calm[row] = longest <= station.servers * arriving
+            is_serial = station.servers == 1 and station.discipline == "fcfs"
+            gaps[row] = max(shortest * is_serial, arriving * (shortest == longest and (is_serial or calm[row])))
+        if (gaps == before).all():
+            break
+    return calm
 
 
 def feeds(traffic: Traffic) -> Callable[[int], Feed]:
@@ -28,4 +61,5 @@ def feeds(traffic: Traffic) -> Callable[[int], Feed]:
     servers = np.array([desk.station.servers for desk in layout.desks])
     fading = np.clip((1 - traffic.loads) / (1 - _FITTED_LOAD), 0, 1) * np.cbrt(np.minimum(_FITTED_SERVERS / servers, 1))
     factors, trust = corrections(known._replace(gates=known.gates * fading * (not len(layout.visits))))
+    factors[never_waiting(traffic)[layout.desk_of]] = 0
     return lambda row: found[row]._replace(correction=factors[layout.desks[row].stops], trust=trust[row])

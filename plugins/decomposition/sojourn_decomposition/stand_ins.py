@@ -23,8 +23,8 @@ class Feed(NamedTuple):
     """What a method offers a desk: an `arrival` for its classes, which it feels as the excess `felt`.
 
     Where no small process has the excess that the method has found, `wanted` holds that. `correction` is a further
-    factor on each class's delay. `is_true` says that these are the desk's very sources. A method with its own `estimate`
-    of the mean delay draws the answer towards it by the fraction `trust`.
+    factor on each class's delay. `is_true` says that these are the desk's very sources. A method with its own
+    `estimate` of the mean delay draws the answer towards it by the fraction `trust`.
     """
 
     arrival: Arrival
@@ -36,7 +36,7 @@ class Feed(NamedTuple):
     trust: float = 0.0
 
     def disagreement(self, delay: float) -> float:
-        """The logarithm of the estimate over a stand-in's mean delay, up to the factor that a fitted stream explains."""
+        """The logarithm of the estimate over a stand-in's mean delay, as far as a fitted stream can explain it."""
         return min(max(math.log((self.estimate + 1e-300) / (delay + 1e-300)), -1), 1) if 0 < delay < math.inf else 0.0
 
 
