@@ -130,7 +130,7 @@ class _Translation:
             raise unsupported("a loop of nodes that take no time", stop[0])
         switches = self._node(stop).switches
         shares = {stop[1]: Fraction(1)} if switches is None else switches.get(stop[1], {})
-        if abs(sum(shares.values()) - 1) > values.SLACK:
+        if abs(float(sum(shares.values())) - 1) > values.SLACK:
             raise ModelError(f"the switches of class {stop[1]!r} do not sum to 1", stop[0])
         return [
             (end, share * part)
@@ -248,7 +248,7 @@ class _Translation:
     def _joins_after(self, fork: str) -> list[str]:
         """The joins that tasks meet at the fork's own depth."""
         pending = [(target, 0) for stop, links in self.routes.items() if stop[0] == fork for target, _ in links]
-        seen, joins = {stop for stop, _ in pending}, {}
+        seen, joins = {stop for stop, _ in pending}, dict[str, None]()
         for stop, depth in pending:
             role = self.sketch.nodes[stop[0]].role if stop[0] in self.sketch.nodes else ""
             if role == "join" and not depth:
