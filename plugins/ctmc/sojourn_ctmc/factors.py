@@ -1,7 +1,7 @@
 """Linear systems of a large transient chain in double precision, with the error of every entry measured."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -19,6 +19,8 @@ _SMALL = 1000  # states; up to here no fill is too much
 _PASSES = 24
 _MAX_ITERATIONS = 250
 _DROPPINGS = (1e-2, 1e-4)  # what an incomplete LU leaves out, in the order tried
+_ALL = 1.0  # to drop all fill is to sweep by symmetric Gauss-Seidel
+_WIDE = 60  # a chain that is at most this many cuts long has much fill, and mixes in few sweeps
 
 
 def _lu(matrix: Any, order: str, dropping: float = 0) -> Any:
@@ -41,8 +43,20 @@ def _widest_cut(matrix: Any) -> int:
     return int(np.bincount(distances[distances >= 0].astype(int)).max())
 
 
+class _Sweeps(NamedTuple):
+    """Symmetric Gauss-Seidel, used like the factors of a matrix."""
+
+    lower: Any
+    upper: Any
+    diagonal: Vector
+
+    def solve(self, given: Vector, trans: str) -> Vector:
+        first, second = (self.lower, self.upper) if trans == "N" else (self.upper, self.lower)
+        return second.solve(self.diagonal * first.solve(given, trans), trans)
+
+
 class Factors:
-    """Sparse LU where its fill is small, else BiCGSTAB preconditioned by an incomplete LU.
+    """Sparse LU where its fill is small, else BiCGSTAB preconditioned by Gauss-Seidel sweeps or an incomplete LU.
 
     Either only corrects: residuals are flow balances summed in extended precision, and the last correction, relative
     to each entry, is the `error`. So a probability of 1e-100 has as many digits as one of 0.1.
@@ -58,9 +72,10 @@ class Factors:
         self._long = self._moves.astype(np.longdouble)
         self._outflow = self._long.sum(axis=1) + chain.exits[self._order]
         self._matrix = sparse.diags_array(self._outflow.astype(float)) - self._moves
-        seconds = sizing.direct_seconds(order, _widest_cut(self._moves)) if order > _SMALL else 0.0
+        cut = _widest_cut(self._moves) if order > _SMALL else 0
+        seconds, iterated = sizing.direct_seconds(order, cut), [*[_ALL] * (order <= _WIDE * cut), *_DROPPINGS]
         self._droppings = [
-            *_DROPPINGS * (seconds > sizing.iterative_seconds(order)),
+            *iterated * (seconds > sizing.iterative_seconds(order, len(chain.rates))),
             *[0] * (seconds < sizing.MOST_SECONDS),
         ]
         self._factors: Any = None
@@ -79,13 +94,18 @@ class Factors:
     def _by_best_means(self, given: Vector, left: bool) -> Vector:
         while True:
             try:
-                self._factors = self._factors or _lu(self._matrix, "MMD_AT_PLUS_A", self._droppings[0])
+                self._factors = self._factors or self._factored(self._droppings[0])
                 with np.errstate(all="ignore"):
                     return self._iterated(given, left) if self._droppings[0] else self._refined(given, left)
             except AccuracyError:
                 if len(self._droppings) == 1:
                     raise
                 self._droppings, self._factors = self._droppings[1:], None
+
+    def _factored(self, dropping: float) -> Any:
+        if dropping == _ALL:
+            return _Sweeps(self._halves[0], self._halves[1], self._matrix.diagonal())
+        return _lu(self._matrix, "MMD_AT_PLUS_A", dropping)
 
     def _correction(self, given: Vector, found: Vector, left: bool) -> Vector:
         residual = given + (self._long.T if left else self._long) @ found - self._outflow * found

@@ -1,4 +1,4 @@
-"""The size of a chain in closed form, and the time that it takes. Counts are logarithms, and rather too large."""
+"""The size of a chain before it is built, and the time that it takes. Counts are logarithms, and rather too large."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,6 +13,7 @@ MOST_SECONDS = 40
 """What a solve may take in the end, when a cut had to be moved or a deeper tail is read."""
 MOST_STATES = 1_200_000
 LONGEST_LINE = 20_000
+_MOST_INSPECTED = 300  # phases
 _HOPELESS = math.log(1e13)  # a bound so high that counting would not bring it within reach
 
 _Queued = list[tuple[set[str], float]]
@@ -27,13 +28,18 @@ class Size(NamedTuple):
     longest: float
     tagged: float
     """The states in which a job is followed from end to end."""
+    moves: float
+    fresh_moves: float
+    """Those that the search must work out, since it has not met the stations that they touch in these states."""
 
     @property
     def seconds(self) -> float:
         if self.states > 1e30:
             return math.inf
-        solving = min(direct_seconds(self.states, self.states / (self.longest + 1)), iterative_seconds(self.states))
-        return 2e-3 + 1.2e-5 * self.states + (2e-5 + 1e-8 * self.longest) * self.local + solving
+        cut = self.states / (self.longest + 1)
+        solving = min(direct_seconds(self.states, cut), iterative_seconds(self.states, self.moves))
+        searching = 6e-6 * self.states + 1e-6 * self.moves + 3e-6 * self.fresh_moves
+        return 2e-3 + searching + (2e-5 + 1e-8 * self.longest) * self.local + solving
 
     def is_over(self, seconds: float, arith: Arith) -> bool:
         if self.longest > LONGEST_LINE or self.seconds > seconds:
@@ -67,8 +73,8 @@ def direct_seconds(states: float, cut: float) -> float:
     return 3e-6 * states + 1e-9 * cut**3 + 3e-8 * states * cut
 
 
-def iterative_seconds(states: float) -> float:
-    return 0.03 + 2.5e-5 * states
+def iterative_seconds(states: float, moves: float) -> float:
+    return 0.03 + 2e-5 * states + 1e-6 * moves
 
 
 def _choose(more: float, count: float) -> float:
@@ -219,6 +225,32 @@ def _turns(model: Queue | Network) -> float:
     return sum(math.log(len(links[stop])) for stop in links if isinstance(model.stations[stop[0]], RoundRobin))
 
 
+def _branching(source: Source) -> tuple[float, float]:
+    """The mean number of hidden and of marked moves from a phase. Laws of high order are taken to be chains."""
+    if source.order == 1 or source.order > _MOST_INSPECTED:
+        return source.order > 1, source.max_batch / source.order
+    stream = source.stream()
+    marked = sum(int((d != 0).sum()) for sizes in stream.marks for d in sizes)
+    return int((stream.d0 != 0).sum()) / source.order - 1, marked / source.order
+
+
+def _moves(model: Queue | Network, layout: Layout, lengths: Sequence[float]) -> tuple[float, float]:
+    """About how many moves leave a state, and how many of them are fresh."""
+    moves, fresh = sum(sum(_branching(source)) for source, _ in layout.feeds), 0.0
+    for (name, site), length in zip(layout.sites.items(), lengths, strict=True):
+        facility, kinds = site
+        links = [model.routing.links[name, c] if isinstance(model, Network) else [] for _, c in kinds]
+        branching = (_branching(facility.service_of(job_class)) for _, job_class in kinds)
+        each = sum(hidden + ends * max(len(to), 1) for (hidden, ends), to in zip(branching, links, strict=True))
+        unlike = min(sum(site.phases(c) for _, c in kinds), facility.servers if facility.makes_wait else math.inf)
+        present = length / (2 if layout.feeds else len(layout.sites))
+        own = each / len(kinds) * unlike * present / (present + unlike)
+        touched = {name, *(target[0] for onward in links for target, _ in onward)}
+        share = 1 if Feature.BLOCKING in model.features else min(len(touched) / len(layout.sites), 1) ** 2
+        moves, fresh = moves + own, fresh + own * share
+    return moves, fresh
+
+
 def size_of(model: Queue | Network, layout: Layout, limits: Mapping[Group, float]) -> Size:
     locals_, lengths = [], []
     for name, (facility, _) in layout.sites.items():
@@ -236,7 +268,9 @@ def size_of(model: Queue | Network, layout: Layout, limits: Mapping[Group, float
     others = _turns(model) + sum(math.log(source.order) for source, _ in layout.feeds)
     local = sum(math.exp(min(count, total, 700)) for count in locals_)
     states = math.exp(min(total + others, 700))
-    return Size(states, local, max(lengths), states * (sum(lengths) + len(lengths)) * 0.6)
+    moves, fresh = _moves(model, layout, lengths) if states <= MOST_STATES else (4, 0)
+    tagged = states * (sum(lengths) + len(lengths)) * 0.6
+    return Size(states, local, max(lengths), tagged, states * moves, states * fresh)
 
 
 def fastest_rate(layout: Layout, size: Size) -> float:
