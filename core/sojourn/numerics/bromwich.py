@@ -94,10 +94,11 @@ class _Band:
     def extend(self, terms: int) -> None:
         arith = self.inverse.arith
         terms = int(self.complete if terms > _CHECK * self.complete else terms)
+        found = self._found.copy()  # an interrupt in the transform must leave the band as it was
         for first in range(self.terms, terms, _BATCH):
             s = arith.complex(self.abscissa, self.spacing * arith.array(np.arange(first, min(first + _BATCH, terms))))
-            self._found.append(with_errors(self.inverse.transform(s), arith))
-        self.terms = terms
+            found.append(with_errors(self.inverse.transform(s), arith))
+        self.terms, self._found = terms, found
         values, errors = (np.concatenate(column) * (2 / self.period) for column in zip(*self._found, strict=True))
         values[0] /= 2
         if terms == self.complete:

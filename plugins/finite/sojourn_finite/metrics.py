@@ -13,7 +13,7 @@ from sojourn.numerics.distributions import Count, CountMoments, Table, Time, mix
 from sojourn.numerics.shapes import DeferredCount
 from sojourn.result import Solution
 from sojourn.result.solution import Readings
-from sojourn_finite import MIXTURE, MIXTURE_ERROR, is_exact
+from sojourn_finite import MIXTURE, is_exact
 from sojourn_finite.arrivals import Counter, padded, tail_sums_by_level
 from sojourn_finite.departures import solve_levels
 from sojourn_finite.service import Service
@@ -22,6 +22,7 @@ from sojourn_finite.times import delay
 from sojourn_finite.waits import Wait
 
 _MAX_MIXTURES = 50
+_LEAST_ERROR = 0.01
 
 
 def _places(marks: Sequence[Matrix]) -> Matrix:
@@ -63,6 +64,25 @@ class _Queue:
             if abs(weights / service.weights - 1).max() < 1e-4:
                 return services
         raise AccuracyError("the mixture of the service laws did not settle")
+
+    def mixture_error(self) -> float:
+        """The mixture forgets that a job's class tells of its neighbours' classes, so it errs by how much that is.
+
+        Neighbours share a batch, or a phase: the one that a job leaves, and the one that it finds.
+        """
+        stream, shares = self.stream, self.services.service.weights.astype(float)
+        moments = np.array([[law.moment(1), min(law.moment(2), 100 * law.moment(1) ** 2)] for law in self.laws], float)
+        relative = moments / (shares @ moments) - 1
+        places = [_places(marks).astype(float) for marks in stream.marks]
+        rates, phase = np.array([part.sum(axis=0) for part in places]), stream.phase.astype(float)
+        by_phase = relative.T @ rates / np.maximum(rates.sum(axis=0), 1e-300)
+        skew = 0.0
+        for marks, part, own in zip(stream.marks, places, relative, strict=True):
+            found, left = phase * part.sum(axis=0), phase @ np.sum(marks, axis=0).astype(float)
+            mates = (part[1:] @ phase).sum() / found.sum()
+            near = np.maximum(abs(by_phase) @ found / found.sum(), abs(by_phase) @ left / left.sum())
+            skew = max(skew, (near + mates * abs(own)).max())
+        return _LEAST_ERROR + float(skew)
 
     def _law(self, job_class: int) -> Time:
         return self.laws[0 if self.has_one_law else job_class]
@@ -127,4 +147,4 @@ def analyze(model: Queue, options: Options) -> Solution:
     }
     if is_exact(model):
         return Solution(metrics, levels.rounding * options.arith.eps, details)
-    return Solution(metrics, MIXTURE_ERROR, details, (MIXTURE,))
+    return Solution(metrics, queue.mixture_error(), details, (MIXTURE,))

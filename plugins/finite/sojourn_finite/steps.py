@@ -20,6 +20,7 @@ from sojourn_finite.service import Service
 
 MAX_STEPS = 10_000
 MAX_ENTRIES = 40_000_000
+_MAX_SOFTWARE_STEPS, _SPARE_DIGITS_ROOM = 200, 100  # guard digits pay for the subtractions in a room this small
 _GROWTH = 7  # the forward recursion may magnify rounding by exp(7); beyond that it runs backwards
 
 
@@ -41,6 +42,8 @@ class Services:
     @lazy
     def is_stiff(self) -> bool:
         """Whether the steps are too many, so that the rest must be followed level by level."""
+        if not (self.arith.native or self.service.is_constant) and self.room <= _SPARE_DIGITS_ROOM:
+            return self.steps > _MAX_SOFTWARE_STEPS
         return self.steps > MAX_STEPS or self.steps * self.reached > MAX_ENTRIES
 
     @lazy

@@ -4,16 +4,19 @@ M(0) is singular. Summing the columns and dividing by s gives an equation that i
 """
 
 import math
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
+from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Matrix, Number, SingularError, Vector
 from sojourn.numerics.bromwich import shared
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.quadrature import light_tail_rate
 from sojourn.numerics.series import Series
 from sojourn.numerics.transforms import Spectrum, spectrum_above
+from sojourn_mmapgk1.heights import busy_by_heights, expand_by_heights
 from sojourn_mmapgk1.inputs import Inputs
 from sojourn_mmapgk1.ladder import solve_ladder
 
@@ -43,6 +46,12 @@ def _times(rows: Matrix, stack: Matrix) -> Matrix:
     return (rows[:, None] @ stack)[:, 0]
 
 
+def _better(one: tuple[Matrix, Matrix], other: tuple[Matrix, Matrix]) -> tuple[Matrix, Matrix]:
+    """Of two arrays with their errors, the more accurate entries."""
+    is_other = other[1] < one[1]
+    return np.where(is_other, other[0], one[0]), np.where(is_other, other[1], one[1])
+
+
 class Workload:
     def __init__(self, inputs: Inputs, tol: float) -> None:
         self.inputs, self.arith, self.tol = inputs, inputs.arith, tol
@@ -52,6 +61,11 @@ class Workload:
         self.idle_errors = spare * self.ladder.errors + rounding * abs(self.ladder.phase)
         self.busy = inputs.phase - self.idle if inputs.order > 1 else self.arith.ones(1) * inputs.load
         self.busy_errors = self.idle_errors + 2 * self.arith.eps * abs(inputs.phase) * (inputs.order > 1)
+        if inputs.order > 1 and (self.busy_errors > tol / 10**4 * abs(self.busy)).any():
+            with suppress(SingularError, AccuracyError):  # U may have too few eigenvectors
+                self.busy, self.busy_errors = _better(
+                    (self.busy, self.busy_errors), busy_by_heights(inputs, self.ladder)
+                )
         self._column = int(inputs.phase.argmax())
         self._longest: Expansion | None = None
         self.along_line = shared(self.at)
@@ -60,10 +74,21 @@ class Workload:
         """Up to this order; None if the moment of that order diverges."""
         if self._longest is None or len(self._longest.rows) <= order:
             found = self._expand(order)
+            found = found and self._sharpened(found)
             self._longest = found or self._longest
             return found
         rows, errors, laws = self._longest
         return Expansion(rows[: order + 1], errors[: order + 1], [law[: order + 2] for law in laws])
+
+    def _sharpened(self, found: Expansion) -> Expansion:
+        """Where rounding comes near `tol`, the dearer expansion by ladder heights may do better."""
+        rows, errors, laws = found
+        if self.inputs.order == 1 or (errors[-1] <= self.tol / 20 * abs(rows[-1])).all():
+            return found
+        with suppress(SingularError, AccuracyError):  # the errors found already then stand
+            others = expand_by_heights(self.inputs, self.ladder, laws, (rows[0], 4 * errors[0]))
+            rows, errors = _better((rows, errors), others)
+        return Expansion(rows, errors, laws)
 
     def _expand(self, order: int) -> Expansion | None:
         inputs, arith, column = self.inputs, self.arith, self._column

@@ -1,0 +1,41 @@
+"""Light traffic and hard models, against the QBD solver and higher precision."""
+
+import numpy as np
+import pytest
+
+import sojourn as sj
+from hard_models import hard_model, reported_and_true_error
+
+ARRIVALS = {
+    "bursts": sj.MMPP([[-0.1, 0.1], [0.1, -0.1]], [1.5, 0.5]),
+    "cycle": sj.MMPP(np.roll(np.eye(3), 1, 1) - np.eye(3), [2, 0, 0.5]),
+    "batches": sj.BMAP([[-1.1, 0.1], [0.001, -0.301]], [np.diag([0.5, 0.1]), [[0.2, 0.3], [0.1, 0.1]]]),
+}
+
+
+def at_load(arrival, service, load):
+    return sj.Queue(arrival.scaled(sj.Queue(arrival, service).load() / load), service)
+
+
+@pytest.mark.parametrize("arrival", ARRIVALS)
+@pytest.mark.parametrize("load", [1e-2, 1e-5])
+def test_light_traffic_keeps_its_digits_in_double(arrival, load):
+    ours = sj.solve(at_load(ARRIVALS[arrival], sj.Gamma(2, 0.5), load), method="mmapgk1")
+    theirs = sj.solve(at_load(ARRIVALS[arrival], sj.Erlang(2, 1), load))
+    assert theirs.method != "mmapgk1"
+    assert 1e-15 < ours.error < 1e-10
+    for order in (1, 2, 3):
+        assert ours.waiting_time.moment(order) == pytest.approx(theirs.waiting_time.moment(order), rel=1e-11, abs=0)
+
+
+def test_light_traffic_with_a_heavy_tail():
+    model = at_load(ARRIVALS["bursts"], sj.Pareto(4.2, 0.7), 1e-3)
+    found, true = sj.solve(model), sj.solve(model, arith="real:20")
+    assert found.error > 1e-15
+    assert found.waiting_time.moment(3) == pytest.approx(float(true.waiting_time.moment(3)), rel=found.error, abs=0)
+
+
+@pytest.mark.parametrize("seed", [4, 81, 279])
+def test_the_error_covers_the_second_moment_of_a_long_tailed_count(seed):
+    reported, true = reported_and_true_error(hard_model(seed), digits=20)
+    assert true <= reported
