@@ -7,7 +7,7 @@ from scipy import linalg, special, stats
 
 import random_models
 import sojourn as sj
-from sojourn_transient.evolve import Evolution
+from sojourn.numerics.evolution import Evolution
 
 
 def solve(model, times, **keywords):

@@ -85,8 +85,10 @@ def applicable(model: Model, options: Options) -> Verdict:
 def _transient_verdict(layout: Layout, size: sizing.Size, options: Options) -> Verdict:
     times = options.times or ()
     events = sizing.fastest_rate(layout, size) * float(max(times))
-    steps = len(times) * sizing.uniformized_steps(min(events, 1e30) / len(times))
-    cost = size.seconds + steps * (1e-5 + 1e-8 * size.states)
+    depth = sizing.depth_of(options.arith)
+    window = 2 * (2 * depth * min(events, 1e30)) ** 0.5 + depth  # the steps that one time draws on
+    steps = events + window / 2
+    cost = size.seconds + steps * (1e-5 + 1e-8 * size.states) + len(times) * window * (2e-8 + 1e-10 * size.states)
     if cost * (1 if options.arith.native else 100) > _SECONDS:
         return Verdict.refuse("ctmc", f"would take {steps:.2g} steps on {size}; ask for fewer or earlier times")
     return too_large("ctmc", f"{len(times):,} times on {size}", 8 * len(times) * size.states, "ask for fewer") or (

@@ -20,6 +20,8 @@ _PASSES = 24
 _MAX_ITERATIONS = 250
 _DROPPINGS = (1e-2, 1e-4)  # what an incomplete LU leaves out, in the order tried
 _ALL = 1.0  # to drop all fill is to sweep by symmetric Gauss-Seidel
+_RARE = 3e-3  # the chance of a move that does not join two states into one cluster
+_MOST_CLUSTERS = 3000
 _WIDE = 60  # a chain that is at most this many cuts long has much fill, and mixes in few sweeps
 
 
@@ -107,14 +109,37 @@ class Factors:
             return _Sweeps(self._halves[0], self._halves[1], self._matrix.diagonal())
         return _lu(self._matrix, "MMD_AT_PLUS_A", dropping)
 
-    def _correction(self, given: Vector, found: Vector, left: bool) -> Vector:
-        residual = given + (self._long.T if left else self._long) @ found - self._outflow * found
-        return self._factors.solve(residual.astype(float), "T" if left else "N")
+    def _residual(self, given: Vector, found: Vector, left: bool) -> Vector:
+        return (given + (self._long.T if left else self._long) @ found - self._outflow * found).astype(float)
+
+    @lazy
+    def _clusters(self) -> Any:
+        """Which states reach each other by moves that are not rare, as a matrix; None if that tells nothing."""
+        moves, order = self._moves.tocoo(), len(self._order)
+        is_common = moves.data > _RARE * self._outflow[moves.row]
+        common = sparse.csr_array((moves.data[is_common], (moves.row[is_common], moves.col[is_common])), moves.shape)
+        count, labels = csgraph.connected_components(common, connection="weak")
+        return sparse.csr_array((np.ones(order), (labels, np.arange(order)))) if 1 < count <= _MOST_CLUSTERS else None
+
+    def _preconditioner(self, unit: Vector, left: bool) -> Callable[[Vector], Vector]:
+        """Rough factors miss the slow flows between clusters, so those are solved for as a small chain of their own."""
+        matrix, trans = (self._matrix.T, "T") if left else (self._matrix, "N")
+        if (gather := self._clusters) is None:
+            return lambda residual: self._factors.solve(residual, trans)
+        spread = sparse.diags_array(unit / (gather.T @ (gather @ unit))) @ gather.T
+        coarse = _lu(gather @ matrix @ spread, "MMD_AT_PLUS_A")
+
+        def inverse(residual: Vector) -> Vector:
+            step = self._factors.solve(residual, trans)
+            return step + spread @ coarse.solve(gather @ (residual - matrix @ step))
+
+        return inverse
 
     def _refined(self, given: Vector, left: bool) -> Vector:
         found, change = np.zeros(len(given)), np.inf
         for passes in range(_PASSES):
-            found = abs(found + (step := self._correction(given, found, left)))
+            step = self._factors.solve(self._residual(given, found, left), "T" if left else "N")
+            found = abs(found + step)
             previous, change = change, float((abs(step) / np.maximum(found, _TINY * found.max())).max())
             is_stuck = passes > 2 and not change < previous / 2
             if change < self._tol / (10 if is_stuck else 1e5):
@@ -130,9 +155,10 @@ class Factors:
         found, floor = abs(self._factors.solve(given, trans)), 1.0
         for _ in range(_PASSES):
             unit = np.maximum(found, floor * found.max())
+            inverse = self._preconditioner(unit, left)
             change = self._krylov(
-                lambda vector, unit=unit: self._factors.solve(matrix @ (unit * vector), trans) / unit,
-                self._correction(given, found, left) / unit,
+                lambda vector, unit=unit, inverse=inverse: inverse(matrix @ (unit * vector)) / unit,
+                inverse(self._residual(given, found, left)) / unit,
             )
             found, largest = abs(found + change * unit), float(abs(change).max())
             if floor > _TINY and (found < floor * found.max()).any():

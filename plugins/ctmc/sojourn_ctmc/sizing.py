@@ -62,11 +62,9 @@ def most_tagged(is_native: bool) -> int:
     return 300_000 if is_native else 3000
 
 
-def uniformized_steps(events: float) -> int:
-    """Beyond so many steps the Poisson weights are below the smallest double."""
-    from sojourn.numerics.law_integrals import poisson_reach
-
-    return poisson_reach(events, 710)
+def depth_of(arith: Arith) -> float:
+    """Uniformization leaves out Poisson weights below exp(-depth), which is at most the smallest double."""
+    return max(690, 2.4 * arith.digits + 50)
 
 
 def direct_seconds(states: float, cut: float) -> float:

@@ -1,7 +1,7 @@
-"""The metrics at given times after the start, by uniformization."""
+"""The metrics at given times after the start."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -10,7 +10,7 @@ from sojourn.hooks import Options
 from sojourn.model import Network, Queue
 from sojourn.numerics.arith import Number, Vector
 from sojourn.numerics.distributions import Count
-from sojourn.numerics.levels import scaled_products
+from sojourn.numerics.evolution import Evolution
 from sojourn.numerics.sparse_chain import SparseChain
 from sojourn.numerics.truncation import Cut, DeepeningCount
 from sojourn.result.solution import COUNTS, Readings, Solution
@@ -18,43 +18,34 @@ from sojourn_ctmc import cuts, sizing
 from sojourn_ctmc.analysis import deepened, nobody
 from sojourn_ctmc.census import Census, Place
 from sojourn_ctmc.chains import built
+from sojourn_ctmc.explore import Graph
 from sojourn_ctmc.layout import QUEUE, Group, layout_of
 from sojourn_ctmc.parts import Parts
 
 
-def _laws(chain: SparseChain, times: Vector) -> Iterator[tuple[Vector, Vector]]:
-    """At each of the rising times, the law of the state and the time spent in each state since the one before."""
-    arith, law = chain.arith, chain.initial
-    rate = chain.outflow().max() or arith.one
-    step = chain.stepper(rate)
-    for gap in np.diff(times, prepend=arith.zero):
-        count = sizing.uniformized_steps(float(gap * rate))
-        weights = scaled_products(gap * rate / arith.array(np.arange(1, count + 1)), arith) if gap else arith.ones(1)
-        weights = weights / weights.sum()
-        later = np.append(np.cumsum(weights[:0:-1])[::-1], arith.zero) / rate
-        row, law, spent = law, 0 * law, 0 * law
-        for weight, stay in zip(weights.tolist(), later.tolist(), strict=True):
-            if not (weight or stay):
-                break
-            law, spent, row = law + weight * row, spent + stay * row, step(row)
-        yield law, spent
+def _with_alarms(parts: Parts, graph: Graph, initial: Vector, groups: Sequence[Group]) -> SparseChain:
+    """The chain with one more state for each cut, into which it falls as fast as that cut drops jobs."""
+    arith, noted, moves = parts.arith, graph.noted, [(graph.sources, graph.targets, graph.rates)]
+    for alarm, group in enumerate(groups, len(initial)):
+        drops = noted.counts(parts.notes.get(("cut", group))) > 0
+        moves.append((noted.sources[drops], np.full(drops.sum(), alarm), noted.rates[drops]))
+    initial = np.concatenate([initial, arith.zeros(len(groups))])
+    sources, targets, rates = map(np.concatenate, zip(*moves, strict=True))
+    return SparseChain(initial, arith.zero, sources, targets, rates, arith.zeros(len(initial)), arith)
 
 
 class _Evolved:
-    """`dropped` is the mean number of jobs that each cut has turned away, which bounds the chance that it did."""
+    """`dropped` bounds the chance that each cut has turned a job away: its alarm is as likely to have come first."""
 
     below = 0.0
 
-    def __init__(self, parts: Parts, limits: Mapping[Group, int], times: Vector, initial_jobs: int) -> None:
-        arith, (graph, initial) = parts.arith, built(parts, limits, initial_jobs)
-        self.limits, self.census, self.laws, spent = limits, Census(parts, graph), [], 0 * initial
-        chain = SparseChain(initial, arith.zero, graph.sources, graph.targets, graph.rates, 0 * initial, arith)
-        for law, more in _laws(chain, times):
-            self.laws.append(law)
-            spent += more
-        self.dropped = {group: float(self.census.noted(spent, "cut", group)) for group in limits}
+    def __init__(self, parts: Parts, limits: Mapping[Group, int], times: Vector, options: Options) -> None:
+        graph, initial = built(parts, limits, options.initial_jobs)
+        chain, depth = _with_alarms(parts, graph, initial, list(limits)), sizing.depth_of(parts.arith)
+        rows, self.error, _ = Evolution(chain, times, depth, options.tol, is_slotted=False).run()
+        self.limits, self.census, self.laws = limits, Census(parts, graph), rows[:, : len(initial)]
+        self.dropped = {group: 2 * float(rows[-1, alarm]) for alarm, group in enumerate(limits, len(initial))}
         self.above = sum(self.dropped.values())
-        self.error = arith.eps * (64 * len(times) + 2 * float(times[-1] * chain.outflow().max()))
 
 
 class Transient:
@@ -63,7 +54,7 @@ class Transient:
         self._parts = Parts(model, layout_of(model), options.arith)
         self._times, self._index = np.unique(options.arith.array(options.times), return_inverse=True)
         limits = cuts.until(model, self._parts.layout, options, closely=True)
-        self._last = _Evolved(self._parts, limits, self._times, options.initial_jobs)
+        self._last = _Evolved(self._parts, limits, self._times, options)
         self._first = self._within(options.tol / 1e3)
 
     def _within(self, missing: float) -> _Evolved:
@@ -74,7 +65,7 @@ class Transient:
                 if dropped > aim:
                     factor = min(math.log(aim) / math.log(dropped), 4) if dropped < 0.01 else 2
                     limits[group] = start + 1 + math.ceil((limits[group] - start) * factor)
-            self._last = _Evolved(self._parts, limits, self._times, start)
+            self._last = _Evolved(self._parts, limits, self._times, self._options)
         return last
 
     def _count(self, time: int, place: Place, metric: str) -> Count:

@@ -7,10 +7,10 @@ import numpy as np
 from sojourn.numerics.absorption import AbsorptionTime
 from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.distributions import Count
+from sojourn.numerics.evolution import Evolution, conserve, one_step, with_sink
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.powers import Ladder
 from sojourn.numerics.sparse_chain import SparseChain
-from sojourn_transient.evolve import Evolution, conserve, one_step, with_sink
 
 
 class SlotsToEnd(Count):

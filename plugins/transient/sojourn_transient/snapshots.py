@@ -13,9 +13,9 @@ from sojourn.model import Queue, values
 from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.deepening import Deepening
 from sojourn.numerics.distributions import Count, Table
+from sojourn.numerics.evolution import Evolution, Evolved, dense_generator
 from sojourn.numerics.shapes import DeferredCount
 from sojourn.result.solution import Readings, Solution
-from sojourn_transient.evolve import Evolution, Evolved, dense_generator
 from sojourn_transient.space import Space, Window, space_of
 
 _UNCHECKED = 15  # of the depth; what a cut loses is measured here, so it needs less of a margin
@@ -172,7 +172,7 @@ def _transform(space: Space, depth: float, source: int, target: int, s: Any) -> 
         units = arith.zeros((window.order, int(window.sizes[source])))
         np.fill_diagonal(units[window.offsets[source] :], arith.one)
         if arith.native:
-            from sojourn_transient.implicit import Resolvent
+            from sojourn.numerics.implicit_steps import Resolvent
 
             solved = Resolvent(window.chain).solver(shift, 1)(units).T
             solved = solved if is_complex else solved.real

@@ -80,7 +80,7 @@ class Evolution:
         if events > _EARLY and order <= _MAX_DENSE:
             costs["squaring"] = _EARLY * step + (math.log2(events) + 8) * (2e-5 + flop * order**2 * (order + count))
         if events > _EARLY and native and not self.is_slotted:
-            from sojourn_transient.implicit import seconds
+            from sojourn.numerics.implicit_steps import seconds
 
             costs["implicit"] = _EARLY * step + seconds(self.chain, self.events, self.depth)
         return costs
@@ -100,7 +100,7 @@ class Evolution:
             rows = np.concatenate([rows, self._squared(late)])
             error += 8 * self.arith.eps * (self.order + math.log2(self.events[-1]))
         elif self.route == "implicit":
-            from sojourn_transient.implicit import Stepper
+            from sojourn.numerics.implicit_steps import Stepper
 
             first = np.array([_EARLY / self.rate])
             stepper = Stepper(self.chain, self._uniformized(first)[0], first[0], self.depth, self.tol)
