@@ -204,11 +204,11 @@ class _Mixture(Variable):
     # These are read when asked for, so that a mean builds no part's shape.
 
     @property
-    def lower(self) -> Number:  # type: ignore[override]
+    def lower(self) -> Number:
         return min(part.lower for _, part in self.parts)
 
     @property
-    def upper(self) -> Number:  # type: ignore[override]
+    def upper(self) -> Number:
         return max(part.upper for _, part in self.parts)
 
     @property

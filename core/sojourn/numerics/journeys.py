@@ -145,7 +145,7 @@ class _Journey(DeferredTime):
         rows = zip(parts, orders, self._shifts, strict=True)
         return [0 < order <= longest or part.upper == shift for part, order, shift in rows]
 
-    def _build(self) -> Time:  # type: ignore[override]
+    def _build(self) -> Time:
         phases = min(32, MAX_PHASES // len(self._parts))
         rows = zip(self._parts, self._shifts, self._is_kept, strict=True)
         parts = [undeferred(part) if is_kept else _fitted(part, shift, max(phases, 2)) for part, shift, is_kept in rows]
@@ -214,7 +214,7 @@ def longest(times: Sequence[Variable], approximation: str) -> Variable:
     if isinstance(times[0], Count):
         reach = max(int(time.quantile(arith.array([1 - 1e-10]), arith.array([1e-10]))[0]) for time in times)
         points = np.arange(reach + 1)
-        tail = 1 - math.prod(time.cdf(points) for time in times)
+        tail = 1 - np.prod([time.cdf(points) for time in times], axis=0)
         mean, second = tail.sum(), tail @ (2 * points + 1)
         return DeferredCount(
             mean, lambda: count_like(mean, second - mean**2, arith, first=int(floor)), arith, approximation

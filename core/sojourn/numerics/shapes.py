@@ -32,11 +32,11 @@ class _Deferred(Variable):
         return self._build()
 
     @property
-    def lower(self) -> Number:  # type: ignore[override]
+    def lower(self) -> Number:
         return self.built.lower
 
     @property
-    def upper(self) -> Number:  # type: ignore[override]
+    def upper(self) -> Number:
         return self.built.upper
 
     def moment(self, order: int) -> Number:

@@ -158,10 +158,10 @@ def flow_balance(subject: Subject) -> None:
                 paces[o] * visits for o in paces for stop, visits in model.visits()[o].items() if stop[0] == station
             )
             _close(_value(result, (station, None), "throughput"), through, subject.slack, f"flow through {station}")
-    for station in (None, *model.station_names):
-        parts = [_value(result, place, "jobs") for place in subject.places() if place[0] == station and place[1]]
+    for where in (None, *model.station_names):
+        parts = [_value(result, place, "jobs") for place in subject.places() if place[0] == where and place[1]]
         if parts and None not in parts:
-            _close(sum(parts), _value(result, (station, None), "jobs"), subject.slack, f"jobs by class at {station}")
+            _close(sum(parts), _value(result, (where, None), "jobs"), subject.slack, f"jobs by class at {where}")
 
 
 def cdf_and_ppf(subject: Subject) -> None:
