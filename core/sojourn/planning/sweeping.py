@@ -202,10 +202,8 @@ class _Table:
         started = time.perf_counter()
         if self.output.suffix.lower() == ".parquet":
             frame = self.frame()
-            write_file(
-                self.output,
-                frame.astype(dict.fromkeys(frame.select_dtypes("object"), "string")).to_parquet(index=False),
-            )
+            mixed = {name: "string" for name, dtype in frame.dtypes.items() if dtype == "object"}
+            write_file(self.output, frame.astype(mixed).to_parquet(index=False))
         else:
             text = io.StringIO()
             cells: list[list[Any]] = [list(map(self.rows[index].get, self.columns)) for index in sorted(self.rows)]
