@@ -28,14 +28,17 @@ ABOUT = {
 }
 
 ERRORS = {
-    "dec.spectral": (0.022, 0.05, 0.11),
-    "dec.mmap": (0.15, 0.15, 0.2),
-    "mna": (0.2, 0.15, 0.2),
-    "dec.source": (0.25, 0.2, 0.25),
-    "dec.source.mmap": (0.25, 0.2, 0.25),
-    "dec.poisson": (0.3, 0.2, 0.3),
+    "dec.spectral": (0.022, 0.05, 0.1),
+    "dec.mmap": (0.14, 0.11, 0.11),
+    "mna": (0.14, 0.105, 0.105),
+    "dec.source": (0.97, 0.13, 0.5),
+    "dec.source.mmap": (0.97, 0.13, 0.5),
+    "dec.poisson": (0.22, 0.13, 0.2),
 }
-"""The mean error in a station's jobs on random networks: open, closed and small enough to condition, and the rest."""
+"""The mean error in a station's jobs on random networks: open, closed and small enough to condition, and the rest.
+
+The last column is an estimate from the other two and from a few mixed networks.
+"""
 
 MAX_STOPS = 4_000
 MAX_SPECTRAL_STOPS = 1_000
@@ -57,7 +60,7 @@ _UNCALIBRATED = frozenset(
         Feature.CORRELATED_SERVICE,
     }
 )
-_FURTHER_ERROR = 0.04  # measured on networks with these features
+_FURTHER_ERROR = 0.04  # an allowance: the random networks have none of these features
 
 
 def can_condition(model: Network) -> bool:
