@@ -122,6 +122,18 @@ def test_pooling_says_that_it_approximates(discipline):
     assert_agrees(result, metrics=["jobs", "sojourn_time", "utilization"], shapes=False, rtol=result.error)
 
 
+@pytest.mark.parametrize("discipline", ["fcfs", "ps"])
+def test_pooling_owns_up_to_long_bursts_of_short_jobs(discipline):
+    bursts = sj.MAP([[-4.02, 0.02], [0.02, -0.02]], [[4, 0], [0, 0]])
+    laws = {"a": sj.Exponential(mean=0.15), "b": sj.Erlang(2, 3)}
+    queue = sj.Queue({"a": bursts, "b": sj.Poisson(0.1)}, laws, discipline=discipline)
+    result, simulated = (
+        sj.solve(queue, method="ldqbd.pooled"),
+        sj.solve(queue, method="simulate", settings={"jobs": 200_000}),
+    )
+    assert 0.3 < abs(result.jobs.mean() / simulated.jobs.mean() - 1) < result.error
+
+
 def test_a_supplied_distribution_gives_its_own_metrics():
     queue = sj.Queue(sj.Poisson(1), sj.Erlang(2, 1), capacity=2)
     result = solve(queue, settings={"distribution": [0.5, [0.1, 0.2], [0.15, 0.05]]})

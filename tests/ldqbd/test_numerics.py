@@ -10,7 +10,9 @@ from random_models import batched, phase_type
 from sojourn.model import blocks
 from sojourn.numerics.absorption import AbsorptionTime
 from sojourn.numerics.arith import DOUBLE
+from sojourn.numerics.levels import stationary_levels
 from sojourn.numerics.multiset import Servers
+from sojourn.numerics.products import product
 from sojourn.numerics.sparse_chain import END, ChainBuilder
 
 
@@ -59,3 +61,33 @@ def test_the_routes_to_an_absorption_time_agree(route):
     for function in ("sf", "cdf", "pdf"):
         ours, dense = (getattr(getattr(time, name), function)(points) for name in (route, "_dense"))
         np.testing.assert_allclose(ours, dense, rtol=1e-6)
+
+
+def test_a_projection_gives_the_body_of_a_stiff_time_and_declines_its_far_tail():
+    builder, one = ChainBuilder(DOUBLE), np.ones((1, 1))
+    states = [builder.states(1) for _ in range(200)]
+    for lower, upper in itertools.pairwise(states):
+        builder.link(lower, upper, 10 * upper, one)
+        builder.link(upper, lower, 11 * upper, one)
+        builder.link(lower, END, 1 / upper, one)
+    builder.start(0, 0.9 ** np.arange(200))
+    time, points = AbsorptionTime(builder.chain(1.0), 1e-8), np.array([0, 1.0, 5, 30])
+    for name in ("sf", "cdf", "pdf"):
+        np.testing.assert_allclose(time._projection.read(name, points), getattr(time._dense, name)(points), rtol=1e-8)
+    above = np.array([0.5, 0.01])
+    np.testing.assert_allclose(time._dense.sf(time._projection.quantile(1 - above, above)), above, rtol=1e-8)
+    assert time._projection.read("sf", np.array([300.0])) is None
+    assert time._projection.quantile(np.array([1 - 1e-12]), np.array([1e-12])) is None
+
+
+def test_levels_below_one_that_never_falls_are_left_for_good():
+    one = np.ones((1, 1))
+    rows = [{1: one}, {-1: one, 1: one}, {0: one, 1: one}, {-1: 3 * one}]
+    np.testing.assert_allclose(stationary_levels(rows.__getitem__, 3, DOUBLE).masses(), [0, 0, 0.75, 0.25])
+
+
+def test_a_sparse_factor_on_either_side():
+    rng = np.random.default_rng(0)
+    dense, sparse = rng.random((260, 260)), rng.random((260, 260)) * (rng.random((260, 260)) < 0.01)
+    np.testing.assert_allclose(product(sparse[:90], dense), sparse[:90] @ dense)
+    np.testing.assert_allclose(product(dense, sparse[:, :90]), dense @ sparse[:, :90])

@@ -122,3 +122,24 @@ def test_a_delay_station_has_no_orbit():
 def test_too_many_states_are_refused():
     queue = sj.Queue(sj.Poisson(400), sj.Erlang(20, 1), servers=500, retrial={"rate": 1})
     assert "GB" in sj.methods(queue, method="retrial")[0].reason
+
+
+@pytest.mark.parametrize(("load", "arith", "rtol"), [("0.9999", "double", 1e-9), ("0.98", "real:20", 1e-20)])
+def test_a_long_orbit_at_one_server_has_its_closed_form(load, arith, rtol):
+    """A `speeds` of 1 changes nothing, but takes the model through the chain."""
+    arrival, rho = sj.Poisson(load), Fraction(load)
+    result = solve(arrival, sj.Exponential(1), {"rate": 2}, arith, speeds=[1])
+    assert abs(Fraction(result.jobs.mean()) * (1 - rho) / (rho * (1 + rho / 2)) - 1) < rtol
+    assert abs(Fraction(result.jobs.var()) * (1 - rho) ** 2 / (rho * (1 + rho / 2)) - 1) < rtol
+
+
+@pytest.mark.parametrize("has_batches", [False, True])
+def test_fitted_far_levels_match_their_elimination(has_batches):
+    rng = np.random.default_rng(2)
+    arrival = batched(rng, 2, 2, 2.96) if has_batches else markovian(rng, 2, 2.96)
+    result = solve(arrival, sj.Exponential(1), {"rate": 1.5}, servers=3, capacity=4)
+    table = result.details["level_probabilities"]
+    levels, inside = np.arange(len(table))[:, None], np.repeat(np.arange(5), 2)
+    assert result.jobs.moment(2) == pytest.approx((table * (levels + inside) ** 2).sum(), rel=1e-9)
+    assert result.queued.sf(700) == pytest.approx(table[levels + (inside == 4) > 700].sum(), rel=1e-7)
+    np.testing.assert_allclose(result.details["jobs_inside"], table.sum(axis=0).reshape(5, 2).sum(axis=1), rtol=1e-9)

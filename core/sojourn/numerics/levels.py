@@ -19,10 +19,9 @@ from sojourn.numerics.distributions import Count, Table, Unavailable
 from sojourn.numerics.linalg import largest, least, occupancy, row_sums, stationary
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 from sojourn.numerics.powers import Ladder
+from sojourn.numerics.products import product
 
 _MAX_UNROLLED = 10**6
-_SPARSE_ORDER = 250
-_SPARSE_SHARE = 40
 
 Row: TypeAlias = Mapping[int, Matrix]
 """The rates out of one level, by the jump in level. The diagonal of jump 0 is never read, so probabilities do too."""
@@ -160,7 +159,7 @@ def repeating_levels(row: Callable[[int], Row], top: int, arith: Arith, *, likel
     found: Any
     if (max_up := max(rates)) == 1:
         found = qbd.first_descent(rates[-1], rates[0], rates[1], arith, known_drift=-1)
-        descent, residual = _product(found.visits, rates[-1]), lambda: found.residual
+        descent, residual = product(found.visits, rates[-1]), lambda: found.residual
     else:
         from sojourn.numerics.skip_free import factorize
 
@@ -206,7 +205,7 @@ def _within(
             add_block(blocks, bottom if target <= bottom else top, block)
     visits = [] if descent is None else _first_visits(row, top - source, descent)
     if visits:
-        add_block(blocks, top, _product(visits[0], descent))
+        add_block(blocks, top, product(visits[0], descent))
     return blocks, visits
 
 
@@ -216,19 +215,6 @@ def _first_visits(row: Row, above: int, descent: Matrix) -> list[Matrix]:
     for jump in range(max(row), above, -1):
         visits.append(row.get(jump, 0) + visits[-1] @ descent if visits else row[jump])
     return visits[::-1]
-
-
-def _product(a: Matrix, b: Matrix) -> Matrix:
-    """a b. The blocks between large levels hold a few moves in each row, and then a sparse product is quicker."""
-    if len(b) >= _SPARSE_ORDER and not a.dtype.hasobject:
-        for sparse, dense, is_left in ((a, b, True), (b.T, a.T, False)):
-            if np.count_nonzero(sparse[::16] != 0) * 16 * _SPARSE_SHARE < sparse.size:
-                from scipy.sparse import csr_array
-
-                rows, columns = np.divmod(np.flatnonzero(sparse != 0), sparse.shape[1])
-                found = csr_array((sparse[rows, columns], (rows, columns)), shape=sparse.shape) @ dense
-                return found if is_left else found.T
-    return a.dot(b)
 
 
 def _censor(
@@ -241,10 +227,10 @@ def _censor(
     factors = []
     for source, blocks in pending.items():
         if level in blocks:
-            factor = _product(blocks.pop(level), times)
+            factor = product(blocks.pop(level), times)
             factors.append((source, factor))
             for target, block in leaving.items():
-                add_block(blocks, target, _product(factor, block))
+                add_block(blocks, target, product(factor, block))
     return factors
 
 
@@ -287,7 +273,7 @@ def _tail(
     for vector, blocks in inflows:
         first[: len(blocks)] += [vector.dot(block) for block in blocks]
     rate = arith.zeros((width * order, width * order))
-    rate[:order, : len(visits) * order] = np.concatenate([_product(block, times) for block in visits], axis=1)
+    rate[:order, : len(visits) * order] = np.concatenate([product(block, times) for block in visits], axis=1)
     if width > 1:
         np.fill_diagonal(rate[order:], arith.one)
     # Solving the transpose keeps the pivots of this M-matrix on the diagonal more often.

@@ -8,6 +8,7 @@ import numpy as np
 
 from sojourn.numerics.arith import Arith, Matrix, Vector
 from sojourn.numerics.linalg import off_diagonal
+from sojourn.numerics.products import product
 from sojourn.numerics.streams import Phases
 
 
@@ -107,4 +108,4 @@ class Servers:
 
     def restarts(self, busy: int) -> Matrix:
         """The rates at which one of `busy` servers completes and at once begins again."""
-        return self.ends(busy).dot(self.starts(busy - 1))
+        return product(self.ends(busy), self.starts(busy - 1))

@@ -193,7 +193,7 @@ def plan_pooled(queue: Queue) -> Plan | str:
 
 
 def pooled_error(queue: Queue) -> float:
-    """The error to expect in a class's mean jobs. Sharing errs more, since its pooled law keeps only the mean."""
+    """A typical error in a class's mean jobs, for ranking. The solution has an estimate for its own model."""
     return 0.15 if queue.makes_wait else 0.3
 
 

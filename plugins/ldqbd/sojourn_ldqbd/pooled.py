@@ -1,5 +1,6 @@
 """Classes with their own laws, served as one class with the mixture of those laws."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,14 +9,15 @@ from sojourn.hooks import Options
 from sojourn.model import Queue
 from sojourn.model.blocks import service_phases
 from sojourn.model.laws import Law
-from sojourn.numerics.arith import Arith, Number
+from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Number
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.shapes import known_moments, time_like
-from sojourn.numerics.streams import Phases
+from sojourn.numerics.streams import Phases, Stream
 from sojourn_ldqbd.phased import Phased
 from sojourn_ldqbd.plan import has_phases
 
 _OWN_PHASES = 20
+_LEAST_FACTOR = 0.05
 
 
 def _mixed(shares: Sequence[Number], laws: Sequence[Phases], arith: Arith) -> Phases:
@@ -57,3 +59,33 @@ def pooled(queue: Queue, options: Options, phases: int) -> Phased:
     station = Phased(queue, options, law=law)
     station.own_laws = own
     return station
+
+
+def _burstiness(arrivals: Stream) -> Matrix:
+    """By pair of classes, how much faster than for Poisson streams the covariance of their counts grows."""
+    phase, moves = arrivals.phase, arrivals.d0 + arrivals.d1
+    jobs = np.array([sum(size * batch for size, batch in enumerate(mark, 1)) for mark in arrivals.marks])
+    mates = [sum(size * (size - 1) * (phase @ b).sum() for size, b in enumerate(mark, 1)) for mark in arrivals.marks]
+    surplus = jobs.sum(axis=2) - np.array(arrivals.rates)[:, None]
+    return 2 * (phase @ jobs) @ DOUBLE.solve(phase * abs(arrivals.d0).max() - moves, surplus.T) + np.diag(mates)
+
+
+def estimated_error(queue: Queue) -> float:
+    """The relative error to allow for in the mean jobs of any class.
+
+    In heavy traffic bursts multiply the queue by a known factor. Pooling misjudges it, since it forgets which jobs
+    come in bursts and, under sharing, that long jobs average them out. The weights are set against simulation.
+    """
+    arrivals = queue.arrivals(DOUBLE)
+    rates, bursts = np.array(arrivals.rates), _burstiness(arrivals)
+    works = np.array([1 / service.job_rate(DOUBLE) for service in queue.services])
+    works = works * rates.sum() / (rates @ works)
+    plain = rates @ (works**2 * [1 + getattr(service, "scv", 1) for service in queue.services])
+    factors = [
+        bursts.sum() / (plain if queue.makes_wait else 2 * rates.sum()),
+        works @ bursts @ works / plain,
+        *(rates.sum() * (works @ bursts) / rates / plain),
+    ]
+    assumed, true, *by_class = np.log(np.maximum(1 + np.array(factors), _LEAST_FACTOR))
+    unequal = max(abs(own - true) for own in by_class) - math.expm1(-abs(assumed)) * abs(np.log(works)).max()
+    return math.expm1(0.06 + 0.8 * abs(true - assumed) + 0.16 * unequal)

@@ -5,7 +5,7 @@ from attrs import evolve
 from sojourn.hooks import Options
 from sojourn.model import Model, Network, Queue
 from sojourn.result import Solution
-from sojourn_ldqbd.plan import Pair, Plan, find_pair, plan_pair, plan_pooled, plan_queue, pooled_error
+from sojourn_ldqbd.plan import Pair, Plan, find_pair, plan_pair, plan_pooled, plan_queue
 from sojourn_ldqbd.steady import Steady
 
 
@@ -26,8 +26,10 @@ def analyze(model: Model, options: Options) -> Solution:
     assert isinstance(plan, Plan)
     solution = _solved(model, options, plan).solution()
     if plan.route == "pooled":
+        from sojourn_ldqbd.pooled import estimated_error
+
         return evolve(
-            solution, error=pooled_error(model), notes=("all jobs are served by one law, fitted to their mixture",)
+            solution, error=estimated_error(model), notes=("all jobs are served by one law, fitted to their mixture",)
         )
     return solution
 
