@@ -99,10 +99,8 @@ def sizes() -> None:
     jobs["gaps of a trace"] = 200_000, lambda n: sj.fit_arrivals(gaps[:n], max_phases=2)
     for name, (size, job) in jobs.items():
         small, large = (lambda n=n, job=job: job(n) for n in (size, 10 * size))
-        print(
-            f"| {name} | {size:,} | {seconds(large) / seconds(small):.1f} | {peak_bytes(large) / peak_bytes(small):.1f} |",
-            flush=True,
-        )
+        time_ratio, memory_ratio = seconds(large) / seconds(small), peak_bytes(large) / peak_bytes(small)
+        print(f"| {name} | {size:,} | {time_ratio:.1f} | {memory_ratio:.1f} |", flush=True)
 
 
 def process_seconds(*command: object) -> float:

@@ -53,7 +53,8 @@ def applicable(model: Model, options: Options) -> Verdict:
         # Only it gives the intermediates of BMAP/M/1, so it goes first; but no large model may pass for a small one.
         cost = max(cost / 20, _NOT_SMALL) if cost > _NOT_SMALL else cost / 20
     elif longest == 1 == service.max_batch:
-        cost *= 4  # without batches it is no match for a solver that uses the rank of the blocks
+        # Without batches it is no match for a solver that uses the rank of the blocks, which a service process fills.
+        cost = cost + 1e-3 if Feature.CORRELATED_SERVICE in model.features else 4 * cost
     return Verdict.accept(
         "bmap",
         "ladder factors of the number of jobs",
