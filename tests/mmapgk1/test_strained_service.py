@@ -39,3 +39,9 @@ def test_light_traffic_with_a_heavy_tail():
 def test_the_error_covers_the_second_moment_of_a_long_tailed_count(seed):
     reported, true = reported_and_true_error(hard_model(seed), digits=20)
     assert true <= reported
+
+
+def test_a_point_at_a_sum_of_decimal_services_includes_its_atom():
+    fives = sj.BMAP([[-1]], [[[0]]] * 4 + [[[1]]])
+    wait = sj.solve(sj.Queue(fives, sj.Deterministic(0.1)), method="mmapgk1").waiting_time
+    assert wait.cdf(0.3) - wait.cdf(0.3 - 1e-9) == pytest.approx(0.5 / 5, rel=1e-6)

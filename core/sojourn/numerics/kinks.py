@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sojourn.numerics.arith import Arith, Matrix, Number, Vector
+from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Number, Vector
 from sojourn.numerics.bromwich import powers
 from sojourn.numerics.distributions import Atoms, Time
 from sojourn.numerics.general import ParetoTime, ScipyTime, UniformTime
@@ -19,8 +19,11 @@ from sojourn.numerics.law_integrals import poisson_table
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.transforms import exponential_sums
 
-_PAIRS = 20_000  # a product keeps all pairs of delays up to this many, and beyond it those with a heavy member
+_PAIRS = 20_000
 _ENTRIES = 2**19
+_MAX_TICKS, _MAX_TICK_PAIRS = 2**17, 10**8
+_OFF_GRID = 3e-11  # samples in another unit may have been rounded to twelve digits
+_ROUNDINGS = 64  # sums of delays that are this near each other are the same sum
 
 
 class Delayed(NamedTuple):
@@ -41,7 +44,8 @@ class Delayed(NamedTuple):
         kept = np.flatnonzero((terms != 0).any(axis=(1, 2)))
         kept = kept[delays[kept].argsort(kind="stable")]
         delays, terms = delays[kept], terms[kept]
-        firsts = np.flatnonzero(np.concatenate([[True], delays[1:] != delays[:-1]]))
+        slack = 0 if delays.dtype == object else _ROUNDINGS / 4 * DOUBLE.eps * delays[1:]
+        firsts = np.flatnonzero(np.concatenate([[True], delays[1:] - delays[:-1] > slack]))
         return cls(delays[firsts], np.add.reduceat(terms, firsts)) if len(kept) else cls(delays, terms)
 
     def by(self, matrix: Matrix) -> "Delayed":
@@ -55,20 +59,54 @@ class Delayed(NamedTuple):
         falling = 0.01 ** np.arange(self.terms.shape[1])
         return (abs(self.terms).sum(axis=2).astype(float) @ falling).argsort()[::-1][:count]
 
-    def times(self, factor: "Delayed") -> "Delayed":
-        """The product with a series of scalars."""
+    def _on_grid(self, tick: float) -> Matrix:
+        places = np.rint(self.delays / tick).astype(int)
+        grid = np.zeros((places[-1] + 1, *self.terms.shape[1:]))
+        np.add.at(grid, places, self.terms)
+        return grid
+
+    def _convolved(self, factor: "Delayed", tick: float) -> "Delayed":
+        first, second = self._on_grid(tick), factor._on_grid(tick)[:, :, 0]
+        terms = np.zeros((len(first) + len(second) - 1, *first.shape[1:]))
+        for order in np.flatnonzero(second.any(axis=0)):
+            for own, column in np.argwhere(first[:, : first.shape[1] - order].any(axis=0)):
+                terms[:, own + order, column] += np.convolve(first[:, own, column], second[:, order])
+        return Delayed.total([Delayed(tick * np.arange(len(terms)), terms)])
+
+    def times(self, factor: "Delayed", pairs: int = _PAIRS) -> "Delayed":
+        """The product with a series of scalars. Beyond so many `pairs` of delays, only the heavy ones are kept."""
         mine, theirs = len(self.delays), len(factor.delays)
-        if keeps_all_pairs(self, factor):
+        if mine * theirs > _PAIRS and (tick := _tick(self, factor)):
+            return self._convolved(factor, tick)
+        if keeps_all_pairs(self, factor) or mine * theirs <= pairs:
             left, right = np.divmod(np.arange(mine * theirs), max(theirs, 1))
         else:
-            rows, columns = self._heaviest(max(1, _PAIRS // 8 // theirs)), factor._heaviest(_PAIRS // 8 // mine)
-            pairs = np.union1d(rows[:, None] * theirs + np.arange(theirs), np.arange(mine)[:, None] * theirs + columns)
-            left, right = np.divmod(pairs, theirs)
+            rows, columns = self._heaviest(max(1, pairs // 8 // theirs)), factor._heaviest(pairs // 8 // mine)
+            kept = np.union1d(rows[:, None] * theirs + np.arange(theirs), np.arange(mine)[:, None] * theirs + columns)
+            left, right = np.divmod(kept, theirs)
         first, second = self.terms[left], factor.terms[right]
         terms, orders = first * second[:, :1], self.terms.shape[1]
         for order in np.flatnonzero((factor.terms[:, 1:] != 0).any(axis=(0, 2))) + 1:
             terms[:, order:] += first[:, : orders - order] * second[:, order, None]
         return Delayed.total([Delayed(self.delays[left] + factor.delays[right], terms)])
+
+
+def _tick(first: Delayed, second: Delayed) -> float:
+    """The step of an affordable grid that holds all delays, as measured times have; 0 if there is none."""
+    if first.delays.dtype == object:
+        return 0
+    delays = np.concatenate([first.delays, second.delays])
+    top, gap = delays.max(), min(np.diff(part.delays).min(initial=math.inf) for part in (first, second))
+    for parts in range(1, 25):
+        ticks = round(min(top * parts / gap, 2 * _MAX_TICKS))
+        entries = first.delays[-1] * second.delays[-1] * (ticks / top) ** 2 * first.terms.shape[2]
+        if ticks > _MAX_TICKS or entries > _MAX_TICK_PAIRS:
+            break
+        places = delays * (ticks / top)
+        if ticks and (abs(places - (whole := np.rint(places))) <= _OFF_GRID * places).all():
+            # No atom may move later, or a point that is asked for at it would miss it.
+            return float((delays[whole > 0] / whole[whole > 0]).min() * (1 - 2 * DOUBLE.eps))
+    return 0
 
 
 def keeps_all_pairs(first: Delayed, second: Delayed) -> bool:
@@ -122,12 +160,15 @@ class Kinks:
     """The function whose transform is y / rate times a series of scalars: a `Rough` part for `InvertedTime`.
 
     A term yʲ after a delay a is the probability of j Poisson events between a and x. With `spread`, the function is
-    averaged over those further delays, which costs a pass over them for every point.
+    averaged over those further delays, which costs a pass over them for every point. `shift` has been taken from the
+    delays already, and adds to their rounding.
     """
 
-    def __init__(self, series: Delayed, rate: Number, arith: Arith, spread: Atoms | None = None) -> None:
+    def __init__(
+        self, series: Delayed, rate: Number, arith: Arith, spread: Atoms | None = None, shift: Number = 0
+    ) -> None:
         self.delays, self.terms = series.delays, series.terms[:, :, 0]
-        self.rate, self.arith, self.spread = rate, arith, spread
+        self.rate, self.arith, self.spread, self.shift = rate, arith, spread, shift
 
     def transform(self, s: Vector) -> Vector:
         y = self.rate / (s + self.rate)
@@ -150,7 +191,8 @@ class Kinks:
         return np.concatenate([self.arith.zeros((1, orders)), states])
 
     def _sum(self, states: Matrix, x: Vector) -> Vector:
-        index = np.searchsorted(self.delays, x, side="right")
+        # Sums of delays are rounded, and a point that is asked for at an atom must fall after it.
+        index = np.searchsorted(self.delays, x + (x + self.shift) * (_ROUNDINGS * self.arith.eps), side="right")
         since = np.maximum(x - self.delays[index - 1], self.arith.zero)
         return (states[index] * poisson_table(self.rate * since, states.shape[1], self.arith)).sum(axis=1)
 
@@ -173,7 +215,11 @@ class Kinks:
 def rough_parts(series: Delayed, rate: Number, arith: Arith, shift: Number = 0) -> list[Kinks]:
     """The kinks, after 0, of the tail of X - `shift`, from the series of -E exp(-sX) / (1 - y)."""
     later = series.delays > shift
-    return [Kinks(Delayed(series.delays[later] - shift, series.terms[later]), rate, arith)] if later.any() else []
+    return (
+        [Kinks(Delayed(series.delays[later] - shift, series.terms[later]), rate, arith, shift=shift)]
+        if later.any()
+        else []
+    )
 
 
 def jumps(parts: Sequence[Kinks]) -> list[Number]:

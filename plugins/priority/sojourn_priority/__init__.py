@@ -1,4 +1,4 @@
-"""One server with priorities, preemptive or not: MMAP[K]/PH[K]/1, and M/G/1 with any laws."""
+"""One server with priorities, preemptive or not: MMAP[K]/PH[K]/1, and M/G/1 with any laws. Also M/M/c."""
 
 from sojourn.hooks import Options, Verdict, hookimpl, screen, too_large
 from sojourn.model import Empirical, Erlang, Feature, Lognormal, Model, Queue, Scipy, Weibull
@@ -8,8 +8,8 @@ from sojourn.result import Solution
 
 ABOUT = {
     "priority": {
-        "accepts": "one server with priorities, preemptive or not; Poisson arrivals with any laws, or MMAP with PH",
-        "gives": "every metric and distribution, by class and in total",
+        "accepts": "priorities, preemptive or not: M/G/1 with any laws, MMAP/PH/1, and M/M/c with one service law",
+        "gives": "every metric and distribution, by class and in total; with several servers, some only as means",
         "costs": "closed forms for Poisson arrivals; else the cube of arrival phases times all service phases",
     }
 }
@@ -25,9 +25,23 @@ HANDLES = (
         Feature.NON_EXPONENTIAL,
         Feature.CLASSES,
         Feature.CLASS_SERVICE,
+        Feature.SERVERS,
     }
 )
 _NO_PRIORITIES = Verdict.refuse("priority", "needs several classes under discipline 'priority' or 'preemptive'")
+_PLAIN = RANKED | {Feature.CLASSES, Feature.SERVERS}
+_MAX_RATIONAL_SERVERS = 2000
+
+
+def _several_servers(model: Queue) -> Verdict:
+    if not model.features <= _PLAIN:
+        return Verdict.refuse("priority", "with several servers, needs Poisson arrivals and one exponential service")
+    is_preemptive = Feature.PREEMPTION in model.features
+    entries = model.servers * (len(model.class_names) if is_preemptive else 1)
+    means_only = ("jobs", "queued", "sojourn_time") if is_preemptive else ("jobs",)
+    return too_large("priority", f"{model.servers:,} servers", 64 * entries, "use a delay station") or Verdict.accept(
+        "priority", "M/M/c closed forms and transforms", exact=True, cost=2e-4 + 3e-8 * entries, means_only=means_only
+    )
 
 
 def _transform_seconds(law: Law) -> float:
@@ -44,6 +58,8 @@ def applicable(model: Model, options: Options) -> Verdict:
     features, classes = model.features, len(model.class_names)
     if features.isdisjoint(RANKED):
         return _NO_PRIORITIES
+    if Feature.SERVERS in features:
+        return _several_servers(model)
     if Feature.NON_POISSON not in features:
         cost = sum(map(_transform_seconds, model.services))
         return Verdict.accept("priority", "M/G/1 closed forms and transforms", exact=True, cost=cost)
@@ -61,6 +77,8 @@ def applicable(model: Model, options: Options) -> Verdict:
 def arith_supported(arith: Arith, model: Queue) -> bool | str:
     if arith.rational and Feature.NON_POISSON in model.features:
         return "the moments are rational only for Poisson arrivals"
+    if arith.rational and model.servers > _MAX_RATIONAL_SERVERS:
+        return f"the fractions grow too long above {_MAX_RATIONAL_SERVERS:,} servers"
     for law in model.services:
         if isinstance(law, Scipy) or (arith.rational and isinstance(law, Lognormal | Weibull)):
             return arith.native or f"a {law.kind} law has no moments in it"
@@ -69,6 +87,10 @@ def arith_supported(arith: Arith, model: Queue) -> bool | str:
 
 @hookimpl
 def solve(model: Queue, options: Options) -> Solution:
+    if Feature.SERVERS in model.features:
+        from sojourn_priority.servers import SeveralServers
+
+        return SeveralServers(model, options).solution()
     from sojourn_priority.metrics import solution
 
     if Feature.NON_POISSON in model.features:

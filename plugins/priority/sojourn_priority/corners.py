@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from sojourn_priority.poisson import PoissonTiers
 
 # What is left out only slows the inversion, which checks its own error.
-_MAX_INTERRUPTIONS, _MAX_DELAYS, _NEGLIGIBLE = 400, 5000, 1e-22
+_MAX_INTERRUPTIONS, _NEGLIGIBLE = 400, 1e-22
+_FEW_DELAYS, _PAIRS, _ATOM_PAIRS = 5000, 20_000, 600_000
 
 
 def _mapped(series: Delayed, matrix: Matrix) -> Delayed:
@@ -74,30 +75,31 @@ class Corners:
             terms.append(terms[-1].times(tails))
         return Delayed.total(terms)
 
-    def _cleared(self, work: Delayed) -> Delayed:
+    def _cleared(self, work: Delayed, pairs: int = _PAIRS) -> Delayed:
         arith, higher = self.arith, range(self.rank)
         if not higher:
             return work
         rate, powers = sum(self.tiers.rates[: self.rank]), range(self.orders)
         arriving = _scaled(self._arriving(higher), 1 / rate)
-        found = [_scaled(work, arith.exp(-rate * work.delays)[:, None, None])]
+        found = _scaled(work, arith.exp(-rate * work.delays)[:, None, None])
         paths = Delayed(work.delays, work.terms * work.delays[:, None, None] + self.by_time @ work.terms)
         for count in range(1, _MAX_INTERRUPTIONS):
             if not (len(paths.delays) and len(arriving.delays)):
                 break
-            paths = paths.times(arriving)
+            paths = paths.times(arriving, pairs)
             means, terms, total = rate * paths.delays, paths.terms * (rate / count), 0 * paths.terms
             for power in powers[:count]:
                 events = count - 1 - power
                 logs = events * arith.log(np.maximum(means, arith.eps)) - means - arith.lgamma(arith.number(events + 1))
                 total, terms = total + arith.exp(logs)[:, None, None] * terms, self.by_time @ terms * rate / (power + 1)
-            found.append(Delayed(paths.delays, total))
-            if abs(total).max(initial=0) < _NEGLIGIBLE or sum(len(part.delays) for part in found) > _MAX_DELAYS:
+            found = Delayed.total([found, Delayed(paths.delays, total)])
+            negligible = _NEGLIGIBLE if len(found.delays) < _FEW_DELAYS else self.tiers.tol / 10
+            if abs(total).max(initial=0) < negligible or 4 * len(found.delays) > pairs:
                 break
         # The rest of exp(-λt), after each delay, moves s by λ.
         move = [[math.comb(i - 1, j - 1) if 0 < j <= i else int(i == j) for j in powers] for i in powers]
         steps = np.maximum(np.subtract.outer(powers, powers), 0)
-        return _mapped(Delayed.total(found), arith.array(move) * (-rate / self.rate) ** steps)
+        return _mapped(found, arith.array(move) * (-rate / self.rate) ** steps)
 
     def keywords(self, part: Part, shift: Number) -> dict[str, Any]:
         """The `rough` parts and the `atoms` of a time less `shift`."""
@@ -106,12 +108,12 @@ class Corners:
             series = self._cleared(work)
         elif not len(own.delays):
             return {}
+        elif self.tiers.is_preemptive:  # a service and its interruptions add up to atoms, where others have corners
+            series = self._cleared(work.times(own), _ATOM_PAIRS if self.arith.native else _PAIRS)
         else:
-            series = self._cleared(work.times(own)) if self.tiers.is_preemptive else self._cleared(work).times(own)
+            series = self._cleared(work).times(own)
         atoms = series.delays[(series.terms[:, 0, 0] != 0) & (series.delays > shift)] - shift
-        # Sums of delays are rounded, and a point that is asked for at an atom must fall after it.
-        early = Delayed(series.delays - series.delays * (64 * self.arith.eps), series.terms)
         return {
-            "rough": kinks.rough_parts(_mapped(early, -self.over_rest), self.rate, self.arith, shift),
+            "rough": kinks.rough_parts(_mapped(series, -self.over_rest), self.rate, self.arith, shift),
             "atoms": atoms,
         }
