@@ -8,13 +8,13 @@ from sojourn.numerics.truncation import Cut, DeepeningCount
 from sojourn.result.network import NetworkMetrics
 from sojourn.result.solution import Readings, Solution, read
 from sojourn_ldqbd.levelled import Levelled
-from sojourn_ldqbd.plan import Pair
+from sojourn_ldqbd.plan import Pair, has_product_form
 from sojourn_ldqbd.steady import Crowd
 
 
-def analyze(model: Network, pair: Pair, options: Options, is_product_form: bool) -> Solution:
+def analyze(model: Network, pair: Pair, options: Options) -> Solution:
     crowd = Crowd(pair.population, pair.thinking.job_rate(options.arith))
-    if is_product_form:
+    if has_product_form(pair):
         from sojourn_ldqbd.birth_death import BirthDeath
 
         station: Levelled = BirthDeath(pair.queue, options, crowd)

@@ -225,9 +225,14 @@ def find_pair(model: Network) -> Pair | str:
     return Pair(delay, station, model.classes[job_class].population or 0, thinking, queue)
 
 
+def has_product_form(pair: Pair) -> bool:
+    queue = pair.queue
+    return not queue.makes_wait or pair.population <= queue.servers or Feature.NON_EXPONENTIAL not in queue.features
+
+
 def plan_pair(pair: Pair) -> Plan | str:
     queue, population = pair.queue, pair.population
-    if not queue.makes_wait or population <= queue.servers or Feature.NON_EXPONENTIAL not in queue.features:
+    if has_product_form(pair):
         return _birth_death(queue, population)
     if not has_shared_phases(queue) or pair.thinking.order != 1:
         return "needs an exponential delay and a phase-type service time, unless the network has product form"

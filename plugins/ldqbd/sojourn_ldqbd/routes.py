@@ -5,7 +5,7 @@ from attrs import evolve
 from sojourn.hooks import Options
 from sojourn.model import Model, Network, Queue
 from sojourn.result import Solution
-from sojourn_ldqbd.plan import Pair, Plan, find_pair, plan_pair, plan_pooled, plan_queue
+from sojourn_ldqbd.plan import Pair, Plan, find_pair, plan_pooled, plan_queue
 from sojourn_ldqbd.steady import Steady
 
 
@@ -15,8 +15,7 @@ def analyze(model: Model, options: Options) -> Solution:
 
         found = find_pair(model)
         assert isinstance(found, Pair)
-        plan = plan_pair(found)
-        return pair.analyze(model, found, options, isinstance(plan, Plan) and plan.route == "birth_death")
+        return pair.analyze(model, found, options)
     assert isinstance(model, Queue)
     if "distribution" in options.settings:
         from sojourn_ldqbd.supplied import Supplied
