@@ -16,7 +16,7 @@ from random_networks import cached, closed_network, open_network, two_exponentia
 import sojourn as sj
 
 OURS = (None, "dec.mmap", "mna", "dec.source", "dec.poisson")
-PEERS = {"open": ("MAM default", "MAM mna", "MVA default", "MVA qna", "MVA rqna"), "closed": ("MVA default",)}
+PEERS = {"open": ("MAM default", "MVA qna"), "closed": ("MVA default",)}
 VISITS = {"open": 4_000_000, "closed": 200_000}
 
 
