@@ -1,13 +1,12 @@
 """Several servers, and the closed pair of a delay and a queue.
 
-LINE's `qsys_mapphc` is timed on the small model only: on the large one it is much slower than most-queue.
+LINE's `qsys_mapphc` is left out: it overflows on some of these models, and is slower than most-queue on the rest.
 """
 
 import numpy as np
 from harness import Workload
 from line_solver.api.mam.ldqbd import ldqbd
 from line_solver.api.mam.ldqbd_mphc import ldqbd_mphc
-from line_solver.api.qsys import qsys_mapphc
 from most_queue.random.map_ph import MAPParams, PHParams
 from most_queue.theory.matrix.map_phc import MapPhCCalc
 from workloads._stations import bursty_map, erlang, random_law
@@ -29,13 +28,8 @@ def multi_server(size, arrival_phases, service_phases, servers, load):
         solver.set_servers(PHParams(initial, generator))
         return [solver.get_w()[0], solver.get_v()[0]]
 
-    def line():
-        result = qsys_mapphc(d0, d1, initial, generator, servers, num_w_moms=1)
-        return [result.meanWaitingTime, result.meanSojournTime]
-
-    peers = {"most-queue": most_queue} | ({"LINE qsys_mapphc": line} if size == "small" else {})
     model = f"MAP({arrival_phases})/PH({service_phases})/{servers}, load {load}"
-    return Workload("multi-server", size, model, ours, peers)
+    return Workload("multi-server", size, model, ours, {"most-queue": most_queue})
 
 
 def closed_pair(size, population, servers, phases, load):
