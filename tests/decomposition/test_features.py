@@ -23,7 +23,7 @@ def test_the_stated_error_holds_against_simulation(name):
     result = sj.solve(NETWORKS[name], method="dec.spectral")
     simulated = sj.solve(NETWORKS[name], method="simulate", settings={"jobs": 400_000})
     assert abs(station_jobs(result) / station_jobs(simulated) - 1).mean() < 2 * result.error + simulated.error / 2
-    assert result.throughput == pytest.approx(simulated.throughput, rel=0.06)
+    assert result.throughput == pytest.approx(simulated.throughput, rel=result.error)
     if not result.model.closed_classes:  # a closed job's visits are far from independent
         assert result.sojourn_time.ppf(0.9) == pytest.approx(simulated.sojourn_time.ppf(0.9), rel=0.25)
 
