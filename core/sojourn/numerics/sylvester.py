@@ -7,6 +7,9 @@ from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.riccati import MAX_DOUBLINGS, conserved
 
 _UNCORRECTED = 4  # squarings in a row that may each double the error of the row sums
+_ENTRIES = 2**18
+_HELD = 2**24  # entries of all the powers that a polynomial keeps
+_QUICK = 1e5  # so few multiplications cost less than the calls around them
 
 
 def _cayley(generator: Matrix, exits: Vector, rate: Number, arith: Arith) -> tuple[Matrix, Matrix]:
@@ -89,6 +92,38 @@ class Race:
         for height, power in enumerate(self._rungs):
             total = total + _from_left(clock.rung(height)[0], total @ power)
         return total / units
+
+    def costs(self) -> tuple[float, float]:
+        """The multiplications of `from_each` by doubling from every state, and by one polynomial."""
+        order, other, height = len(self.clock.units), self._inverse.shape[-1], len(self._rungs)
+        low = self._low_bits()
+        polynomial = (2**low + 2.0 ** (height - low + 1)) * (order**3 + other**2) + 2.0**height * (2 * order**2 + other)
+        return (height + 1) * order**2 * other * (order + other), polynomial
+
+    def _low_bits(self) -> int:
+        return min((len(self._rungs) + 1) // 2, max(_HELD // len(self.clock.units) ** 2, 1).bit_length() - 1)
+
+    def from_each(self, initial: Vector, readouts: Matrix) -> Matrix:
+        """`times` @ `readouts` from each state of the clock in turn, where one real chain starts as `initial`."""
+        clock, order = self.clock, len(self.clock.units)
+        doubling, polynomial = self.costs()
+        if doubling <= max(polynomial, _QUICK):
+            chunks = np.array_split(clock.arith.eye(order), min(order, 1 + order**2 * len(initial) // _ENTRIES))
+            return np.concatenate([self.times(chunk[:, :, None] * initial) @ readouts for chunk in chunks])
+        # Each readout is a polynomial in the clock's step, summed by the scheme of Paterson and Stockmeyer.
+        low, rows, powers = self._low_bits(), (initial @ self._inverse)[None], clock.inverse[None]
+        for height in range(low):
+            rows = np.concatenate([rows, rows @ self._rungs[height]])
+            powers = np.concatenate([powers, powers @ clock.rung(height)[0]])
+
+        def summed(columns: Matrix, height: int) -> Matrix:
+            if height < low:
+                return ((rows @ columns).T @ powers.reshape(len(rows), -1)).reshape(-1, order, order)
+            later = summed(self._rungs[height] @ columns, height - 1)
+            return summed(columns, height - 1) + later @ clock.rung(height)[0]
+
+        total = summed(readouts, len(self._rungs) - 1) * (2 * clock.rate)
+        return (total * clock.units[:, None] / clock.units).transpose(1, 2, 0)
 
 
 def _from_left(real: Matrix, stack: Matrix) -> Matrix:

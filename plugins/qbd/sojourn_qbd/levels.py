@@ -8,6 +8,7 @@ from sojourn.errors import AccuracyError, NoMethodError
 from sojourn.hooks import MAX_BYTES
 from sojourn.model import values
 from sojourn.numerics.arith import Matrix, Vector
+from sojourn.numerics.distributions import Unavailable
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.linalg import kron, kron_sum, occupancy
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
@@ -16,7 +17,7 @@ from sojourn.numerics.streams import Phases, Stream
 from sojourn.numerics.sylvester import Race
 from sojourn.numerics.workload import Workload, left_occupancy
 
-_ENTRIES = 2**18
+_MOST_PRODUCTS = 5e11
 
 
 class _Jobs(MatrixGeometricCount):
@@ -49,9 +50,13 @@ def renewal_count(workload: Workload, gap: Phases, tol: float, *, in_service: bo
     """Under renewal arrivals the rate matrix can be E exp(age · gap), which has only the service's phases."""
     arith, order = workload.arith, workload.fluid.rising
     race, eye = Race(workload.clock, gap.generator, gap.exits), arith.eye(order)
+    if (products := min(race.costs())) > _MOST_PRODUCTS:
+        raise Unavailable(
+            f"gives only its mean: {len(gap.exits):,} arrival and {order:,} service phases with these rates need "
+            f"{products:.2g} multiplications, and the limit is {_MOST_PRODUCTS:.2g}"
+        )
     readouts = np.array([gap.exits, arith.ones(len(gap.exits))]).T
-    chunks = np.array_split(eye, min(order, 1 + order**2 * len(gap.exits) // _ENTRIES))
-    r, within = np.concatenate([race.times(chunk[:, :, None] * gap.initial) @ readouts for chunk in chunks]).T
+    r, within = race.from_each(gap.initial, readouts).T
     first = workload.entering @ within
     total = left_occupancy(r, workload.mass, first, arith) if workload.is_chain else arith.inv(eye - r)
     return _geometric(workload, first, np.ascontiguousarray(r), total, tol, in_service=in_service)
