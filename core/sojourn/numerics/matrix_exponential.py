@@ -1,6 +1,7 @@
 """Phase-type and matrix-exponential times."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -29,6 +30,9 @@ class MatrixExponentialTime(Time):
     `closing` defaults to ones. Pass `exits` = -generator · closing and `at_zero` = 1 - initial · closing where
     they are known without subtraction. A Markov chain given with its exits keeps its digits however stiff it is;
     any other form raises `AccuracyError` at points so far out that rounding would exceed 100 `tol`.
+
+    `squares` builds the ladder of exp(a) for a matrix a of norm up to 1/2. Pass it where the form has a way to keep
+    rounding from growing with the steps; then no point is too far out.
     """
 
     def __init__(
@@ -41,6 +45,7 @@ class MatrixExponentialTime(Time):
         closing: Vector | None = None,
         at_zero: Number | None = None,
         tol: float | None = None,
+        squares: Callable[[Matrix, Arith], Ladder] | None = None,
     ) -> None:
         self.initial, self.generator, self.arith = initial, generator, arith
         self.closing = arith.ones(len(initial)) if closing is None else closing
@@ -48,7 +53,7 @@ class MatrixExponentialTime(Time):
         self.exits = -(generator @ self.closing) if exits is None else exits
         self.at_zero = 1 - initial @ self.closing if at_zero is None else at_zero
         self.tol = arith.tol if tol is None else tol
-        self._weighted = [initial]
+        self._squares, self._weighted = squares, [initial]
 
     @lazy
     def _is_chain(self) -> bool:
@@ -86,6 +91,8 @@ class MatrixExponentialTime(Time):
 
     @lazy
     def _ladder(self) -> Ladder:
+        if self._squares:
+            return self._squares(self._one_step, self.arith)
         kept = np.array([*self.closing.tolist(), self.arith.one])
 
         def conserve(square: Matrix) -> Matrix:
@@ -104,7 +111,7 @@ class MatrixExponentialTime(Time):
         return np.array(terms).T * reciprocal_factorials(count, self.arith)
 
     def _check_reach(self, steps: Number) -> None:
-        if not self._is_chain and steps * self.arith.eps > 100 * self.tol:
+        if not (self._squares or self._is_chain) and steps * self.arith.eps > 100 * self.tol:
             raise AccuracyError("rounding spoils this distribution so far out; try arith='real:30'")
 
     def _read(self, x: Vector, readout: int) -> Vector:

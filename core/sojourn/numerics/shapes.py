@@ -1,6 +1,7 @@
 """Distributions of which the mean is at hand and the rest is costly, or known only by a few moments."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -74,6 +75,26 @@ class DeferredCount(_Deferred, Count):
 
 def undeferred(variable: Variable) -> Any:
     return undeferred(variable.built) if isinstance(variable, _Deferred) else variable
+
+
+class RelayedTime(Time):
+    """A time that hands each question about its shape to some other time, chosen anew for the points asked."""
+
+    @abstractmethod
+    def relay(self, function: str, *points: Vector) -> Vector:
+        """The value of the method of `Time` with this name."""
+
+    def sf(self, x: Vector) -> Vector:
+        return self.relay("sf", x)
+
+    def cdf(self, x: Vector) -> Vector:
+        return self.relay("cdf", x)
+
+    def pdf(self, x: Vector) -> Vector:
+        return self.relay("pdf", x)
+
+    def quantile(self, below: Vector, above: Vector) -> Vector:
+        return self.relay("quantile", below, above)
 
 
 class ShiftedTime(Time):

@@ -1,18 +1,17 @@
-"""A matrix-exponential time whose slow rates are small entries of the generator, not differences of large ones."""
+"""The exponential of a generator whose slow rates are small entries, not differences of large ones."""
 
 import numpy as np
 
-from sojourn.numerics.arith import Arith, Matrix, Number
-from sojourn.numerics.lazy import lazy
+from sojourn.numerics.arith import Arith, Matrix
 from sojourn.numerics.linalg import off_diagonal, reciprocal_factorials, taylor_terms
-from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.powers import Ladder
 
 
-class _GradedLadder(Ladder):
+class GradedLadder(Ladder):
     """Squaring would round away a slow rate on the diagonal, so the diagonal's distance from 1 is carried along."""
 
-    def __init__(self, change: Matrix, arith: Arith) -> None:
+    def __init__(self, step: Matrix, arith: Arith) -> None:
+        change = _expm1(step, arith)
         super().__init__(arith.eye(len(change)) + change)
         self._excess = change.diagonal()
 
@@ -37,12 +36,3 @@ def _expm1(a: Matrix, arith: Arith) -> Matrix:
     for piece in reversed(pieces):
         total = piece + powers[-1].dot(total)
     return total
-
-
-class GradedTime(MatrixExponentialTime):
-    @lazy
-    def _ladder(self) -> Ladder:
-        return _GradedLadder(_expm1(self._one_step, self.arith), self.arith)
-
-    def _check_reach(self, steps: Number) -> None:
-        """Rounding does not grow with the steps."""

@@ -18,9 +18,11 @@ from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Number, Vector
 from sojourn.numerics.distributions import Time
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.linalg import kron, with_diagonal
+from sojourn.numerics.matrix_exponential import MatrixExponentialTime
+from sojourn.numerics.shapes import RelayedTime
 from sojourn.numerics.streams import Stream
 from sojourn_m1ps.basis import Basis, spread_poles
-from sojourn_m1ps.graded import GradedTime
+from sojourn_m1ps.graded import GradedLadder
 
 _MAX_ORDER = 4000
 _FINEST = 7
@@ -79,8 +81,14 @@ class Tagged:
         closing = arith.zeros(len(generator))
         closing[anchor] = arith.one
         initial = (weights(basis, 1 / pole) @ axes).reshape(-1)
-        return GradedTime(
-            initial / initial[anchor], generator, arith, closing=closing, at_zero=arith.zero, tol=self.tol
+        return MatrixExponentialTime(
+            initial / initial[anchor],
+            generator,
+            arith,
+            closing=closing,
+            at_zero=arith.zero,
+            tol=self.tol,
+            squares=GradedLadder,
         )
 
     @lazy
@@ -120,7 +128,7 @@ class Tagged:
         return Refined(law, lambda _: None, self)
 
 
-class Refined(Time):
+class Refined(RelayedTime):
     """Reads each value from ever finer projections, until two in a row agree."""
 
     def __init__(
@@ -143,19 +151,7 @@ class Refined(Time):
             return known
         return self._settled(self._tagged, lambda law: law.moment(order), self._tagged.error, -2)
 
-    def _shape(self, function: str, *points: Vector) -> Vector:
+    def relay(self, function: str, *points: Vector) -> Vector:
         tagged = self._tagged.for_shapes
         given = [tagged.arith.array(entry) for entry in points]
         return self.arith.array(self._settled(tagged, lambda law: getattr(law, function)(*given), 100 * tagged.tol, 0))
-
-    def sf(self, x: Vector) -> Vector:
-        return self._shape("sf", x)
-
-    def cdf(self, x: Vector) -> Vector:
-        return self._shape("cdf", x)
-
-    def pdf(self, x: Vector) -> Vector:
-        return self._shape("pdf", x)
-
-    def quantile(self, below: Vector, above: Vector) -> Vector:
-        return self._shape("quantile", below, above)

@@ -1,4 +1,4 @@
-"""The counts that product form is made of: Poisson, thinned tables and runs of geometric counts, and their sums."""
+"""The counts that product form is made of: thinned tables, runs of geometric counts, and their sums."""
 
 import math
 from collections.abc import Sequence
@@ -10,39 +10,10 @@ from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.distributions import Count, Table
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
+from sojourn.numerics.poisson_count import PoissonCount
 from sojourn.numerics.shapes import DeferredCount, undeferred
 
 MAX_ORDER = 4000
-
-
-class PoissonCount(Count):
-    def __init__(self, mean: Number, arith: Arith) -> None:
-        self.mean, self.arith = mean, arith
-
-    def moment(self, order: int) -> Number:
-        moments = [self.arith.one]
-        for known in range(order):
-            moments.append(self.mean * sum(math.comb(known, j) * moment for j, moment in enumerate(moments)))
-        return moments[-1]
-
-    def variance(self) -> Number:
-        return self.mean
-
-    def pmf(self, n: Vector) -> Vector:
-        arith, jobs = self.arith, self.arith.array(n)
-        return arith.exp(jobs * arith.log(self.mean) - self.mean - arith.lgamma(jobs + 1))
-
-    def sf(self, x: Vector) -> Vector:
-        return self.arith.gamma_head(self.arith.array(x + 1), self.mean)
-
-    def cdf(self, x: Vector) -> Vector:
-        return self.arith.gamma_tail(self.arith.array(x + 1), self.mean)
-
-    def table(self) -> Table:
-        """Cut where Bernstein's inequality puts the tail below the fourth power of the rounding."""
-        depth = -4 * math.log(self.arith.eps or 1)
-        length = float(self.mean) + math.sqrt(2 * depth * self.mean) + depth
-        return Table(self.pmf(np.arange(int(length) + 1)), self.arith)
 
 
 def thinned(table: Matrix, share: Number) -> Matrix:

@@ -7,47 +7,13 @@ import numpy as np
 
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Arith, Number, Vector
-from sojourn.numerics.distributions import Time, tail_sums
+from sojourn.numerics.averages import StagedTime
+from sojourn.numerics.distributions import Table, Time
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.product_form import ClosedNetwork, geometric_sums
 
 _DENSE = 150  # longer chains of stages are summed term by term
 _MAX_DENSE = 3000
-_CELLS = 2_000_000
-
-
-class ErlangMixture(Time):
-    """With probability `weights[j]`, the sum of j stages that each end at `rate`."""
-
-    def __init__(self, weights: Vector, rate: Number, arith: Arith) -> None:
-        self.weights, self.rate, self.arith = weights, rate, arith
-        self._stages = arith.array(np.arange(len(weights)))
-
-    def moment(self, order: int) -> Number:
-        return self.weights @ math.prod((self._stages + j) / self.rate for j in range(order))
-
-    def _poisson_sum(self, x: Vector, values: Vector) -> Vector:
-        """The mean of `values` at the number of stages that have ended, over the counts that are not negligible."""
-        arith, ended = self.arith, self.rate * x
-        depth = -4 * math.log(arith.eps or 1)
-        width = min(int(2 * (math.sqrt(2 * depth * len(values)) + depth)), len(values))
-        first = np.clip(np.minimum(ended, len(values)).astype(int) - width // 2, 0, len(values) - width)
-        logs, found = arith.lgamma(self._stages + 1), []
-        for rows in np.array_split(np.arange(len(x)), 1 + len(x) * width // _CELLS):
-            counts, mean = first[rows, None] + np.arange(width), ended[rows, None]
-            exponent = counts * arith.log(np.where(mean > 0, mean, arith.one)) - mean - logs[counts]
-            found.append((arith.exp(exponent) * values[counts]).sum(axis=1))
-        return np.where(ended > 0, np.concatenate(found), values[0])
-
-    def sf(self, x: Vector) -> Vector:
-        return self._poisson_sum(x, tail_sums(self.weights)[1:])
-
-    def cdf(self, x: Vector) -> Vector:
-        beyond = self.arith.gamma_head(self._stages[-1], self.rate * x)
-        return self._poisson_sum(x, np.cumsum(self.weights)[:-1]) + beyond
-
-    def pdf(self, x: Vector) -> Vector:
-        return self.rate * self._poisson_sum(x, self.weights[1:])
 
 
 def stages(weights: Vector, rate: Number, arith: Arith, then: Number | None = None) -> Time:
@@ -56,12 +22,12 @@ def stages(weights: Vector, rate: Number, arith: Arith, then: Number | None = No
     if then == rate:
         weights, then = np.concatenate([[arith.zero], weights]), None
     if len(weights) > _DENSE and then is None:
-        return ErlangMixture(weights, rate, arith)
+        return StagedTime(Table(weights, arith), rate)
     if len(weights) > _DENSE and arith.eps and then < rate:
         # The slower stage is a geometric number of the others, cut where its tail is far below the rounding.
         more = arith.zeros(int(-4 * math.log(arith.eps) * rate / then) + 1)
         counts = geometric_sums(np.concatenate([[arith.zero], weights, more]), 1 - then / rate)
-        return ErlangMixture(counts * (then / rate), rate, arith)
+        return StagedTime(Table(counts * (then / rate), arith), rate)
     if len(weights) > _MAX_DENSE:
         raise AccuracyError(f"this time has {len(weights):,} phases, and the limit is {_MAX_DENSE:,}; read its mean")
     rates = arith.array([rate if then is None else then] + [rate] * (len(weights) - 1))[int(then is None) :]

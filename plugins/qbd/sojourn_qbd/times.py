@@ -6,9 +6,9 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from sojourn.numerics.arith import Number, Vector
-from sojourn.numerics.distributions import Time
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
+from sojourn.numerics.shapes import RelayedTime
 
 if TYPE_CHECKING:
     from sojourn_qbd.analysis import Analysis
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _DENSE_UP_TO = 160  # rising states; beyond them a reduced form is quicker than squaring the whole matrix
 
 
-class AgeTime(Time):
+class AgeTime(RelayedTime):
     """The age of the job in service, seen at events that come at the rates `events` in each rising state."""
 
     def __init__(self, analysis: Analysis, events: Vector, at_zero: Number) -> None:
@@ -30,7 +30,7 @@ class AgeTime(Time):
         return self._ages[order].dot(self.events)
 
     @lazy
-    def _whole(self) -> Time:
+    def _whole(self) -> MatrixExponentialTime:
         workload = self.workload  # read backwards in time, the age process is a Markov chain
         return MatrixExponentialTime(
             self.events,
@@ -53,18 +53,6 @@ class AgeTime(Time):
 
         return Reduction(workload, self.events, self.at_zero, self.moment(1), self.tol)
 
-    def _read(self, function: str, *points: Vector) -> Any:
+    def relay(self, function: str, *points: Vector) -> Any:
         found = self._reduction.read(function, points) if self._reduction else None
         return getattr(self._whole, function)(*points) if found is None else found
-
-    def sf(self, x: Vector) -> Vector:
-        return self._read("sf", x)
-
-    def cdf(self, x: Vector) -> Vector:
-        return self._read("cdf", x)
-
-    def pdf(self, x: Vector) -> Vector:
-        return self._read("pdf", x)
-
-    def quantile(self, below: Vector, above: Vector) -> Vector:
-        return self._read("quantile", below, above)
