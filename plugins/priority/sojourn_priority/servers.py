@@ -139,7 +139,7 @@ class _Wait(NamedTuple):
 
         return KnownMoments(moment, build, arith)
 
-    def count(self) -> Count:
+    def queued(self) -> Count:
         """The class's jobs that have not started: they start in order, so these are the arrivals during one wait."""
         from sojourn.numerics.tail_count import TailCount
 
@@ -186,7 +186,7 @@ class SeveralServers:
             "waiting_time": wait.time,
             "sojourn_time": partial(wait.then_served, self.mean),
             "jobs": lambda: CountMoments([rate * (wait.moment(1) + self.mean)], arith),
-            "queued": wait.count,
+            "queued": wait.queued,
             "throughput": rate,
             "utilization": self.loads[rank],
             "wait_probability": crowd.waits,
