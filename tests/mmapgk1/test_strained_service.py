@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import sojourn as sj
 from hard_models import hard_model, reported_and_true_error
@@ -45,3 +46,9 @@ def test_a_point_at_a_sum_of_decimal_services_includes_its_atom():
     fives = sj.BMAP([[-1]], [[[0]]] * 4 + [[[1]]])
     wait = sj.solve(sj.Queue(fives, sj.Deterministic(0.1)), method="mmapgk1").waiting_time
     assert wait.cdf(0.3) - wait.cdf(0.3 - 1e-9) == pytest.approx(0.5 / 5, rel=1e-6)
+
+
+def test_the_far_tail_of_a_scipy_law_in_light_traffic():
+    law, arrival = stats.invgauss(0.5, scale=2), ARRIVALS["bursts"].scaled(1e9)
+    x = sj.solve(sj.Queue(arrival, law)).sojourn_time.isf(1e-12)
+    assert law.sf(x) == pytest.approx(1e-12, rel=1e-5, abs=0)  # hardly anybody waits

@@ -72,8 +72,9 @@ def _panels(law: Time) -> tuple[Vector, Vector, Vector]:
 def _reaching(law: Time, depth: float, growth: float) -> tuple[Vector, Vector, Rule, bool]:
     """The smooth panels that matter to exp(growth · x), the others as atoms, and whether that is all of them."""
     left, right, singular = _panels(law)
-    with np.errstate(divide="ignore"):
-        size = np.log(_gauss(law, left, right)[1].sum(axis=1) * right / law.scale()) + growth * right
+    nodes, weights = _gauss(law, left, right)
+    with np.errstate(divide="ignore"):  # node by node, since a far panel has all its mass at its left end
+        size = np.logaddexp.reduce(np.log(weights) + growth * nodes, axis=1) + np.log(right / law.scale())
     kept = np.arange(len(left)) <= np.flatnonzero(singular | (size > -depth))[-1]
     atoms = Rule((left + right)[singular] / 2, law.cdf(right[singular]) - law.cdf(left[singular]))
     return left[kept & ~singular], right[kept & ~singular], atoms, bool(kept.all())

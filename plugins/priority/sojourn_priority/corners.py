@@ -109,7 +109,8 @@ class Corners:
         elif not len(own.delays):
             return {}
         elif self.tiers.is_preemptive:  # a service and its interruptions add up to atoms, where others have corners
-            series = self._cleared(work.times(own), _ATOM_PAIRS if self.arith.native else _PAIRS)
+            is_worth = self.arith.native and len(own.delays) ** 2 <= _ATOM_PAIRS
+            series = self._cleared(work.times(own), _ATOM_PAIRS if is_worth else _PAIRS)
         else:
             series = self._cleared(work).times(own)
         atoms = series.delays[(series.terms[:, 0, 0] != 0) & (series.delays > shift)] - shift
