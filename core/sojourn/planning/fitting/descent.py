@@ -13,18 +13,22 @@ _CLOSE = 0.02  # the noise of the replay
 
 
 class Replay(NamedTuple):
-    """By load, the mean sojourn time and its quantiles at `LEVELS`, for arrivals at rate 1."""
+    """By load, the mean sojourn time and its quantiles at `LEVELS` to aim for, for arrivals at rate 1.
+
+    `values[0]` is the replay at an exponential server. `values[1]`, if there, stands for a steadier server.
+    """
 
     loads: Vector
     values: Matrix
 
     @property
     def weights(self) -> Matrix:
-        """The mean and p99 from load 0.2 on count in full."""
-        return np.where(self.loads < 0.199, 0.5, 1.0)[:, None] * np.array([1.0, 0.3, 1.0])
+        """The mean and p99 at an exponential server, from load 0.2 on, count in full."""
+        by_server = np.array([[[1.0, 0.3, 1.0]], [[0.6, 0.0, 0.6]]])[: len(self.values)]
+        return np.where(self.loads < 0.199, 0.5, 1.0)[:, None] * by_server
 
     def at(self, rows: Vector) -> "Replay":
-        return Replay(self.loads[rows], self.values[rows])
+        return Replay(self.loads[rows], self.values[:, rows])
 
 
 class Trial(NamedTuple):

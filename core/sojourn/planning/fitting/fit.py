@@ -9,7 +9,7 @@ from sojourn.errors import ModelError, SojournError, UnstableError
 from sojourn.model import MMAP, Exponential, Law, Queue, Source, base, values
 from sojourn.numerics.arith import Vector
 from sojourn.planning.fitting.laws import fit_arrivals, fit_service
-from sojourn.planning.fitting.replay import exponential_replay, sojourn_times_at
+from sojourn.planning.fitting.replay import erlang_replay, sojourn_times_at
 from sojourn.planning.traces.units import SECONDS, checked_unit
 from sojourn.result.tables import figure, text_table
 from sojourn.selector import solve
@@ -132,7 +132,7 @@ def _rows(setting: str, model: Queue | None, replays: list[Any]) -> list[Compari
 def _at_one_exponential_server(arrival: Source, gaps: Vector) -> list[Comparison]:
     """Both halves meet the same server, as a forecast would."""
     means = _SHOWN_LOADS * gaps.mean()
-    replays = [exponential_replay(gaps[part], means, _P99, _SHOWN_JOBS) for part in _parts(gaps)]
+    replays = [erlang_replay(gaps[part], means, _P99, _SHOWN_JOBS) for part in _parts(gaps)]
     rows = []
     for index, (load, mean) in enumerate(zip(_SHOWN_LOADS, means, strict=True)):
         model = Queue(arrival, Exponential(mean=mean))

@@ -28,10 +28,10 @@ def sojourn_times_at(servers: int, gaps: Vector, work: Vector) -> Vector:
     return np.array(times)
 
 
-def exponential_replay(gaps: Vector, means: Vector, levels: Vector, jobs: int = 2_000_000) -> Matrix:
-    """For exponential service of each mean, the mean sojourn time and its quantiles over about `jobs` jobs."""
+def erlang_replay(gaps: Vector, means: Vector, levels: Vector, jobs: int = 2_000_000, phases: int = 1) -> Matrix:
+    """For Erlang service of each mean, the mean sojourn time and its quantiles over about `jobs` jobs."""
     length = len(gaps) + 1
-    work = np.random.default_rng(_SEED).standard_exponential((max(1, jobs // length), length))
+    work = np.random.default_rng(_SEED).gamma(phases, 1 / phases, (max(1, jobs // length), length))
     rows = []
     for mean in means:
         times = sojourn_times(gaps / mean, work)

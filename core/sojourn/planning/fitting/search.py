@@ -2,13 +2,16 @@
 
 import numpy as np
 
+from sojourn.model import MAP, Erlang, Queue
 from sojourn.numerics.arith import Matrix, Vector
-from sojourn.numerics.linalg import reachable
+from sojourn.numerics.linalg import reachable, with_diagonal
 from sojourn.planning.fitting.descent import LEVELS, Replay, Trial, descend, tried
-from sojourn.planning.fitting.replay import exponential_replay
-from sojourn.planning.fitting.response import Rates
+from sojourn.planning.fitting.replay import erlang_replay
+from sojourn.planning.fitting.response import Rates, Response
+from sojourn.selector import solve
 
 _LOADS = np.append(0.1, np.linspace(0.2, 0.9, 29))
+_STEADY = 8  # phases of the steadier server
 _MOST_RISING = 24  # stages of all batches together; the cost of a step is cubic in them
 _BATCH_HANDICAP = 0.03  # more methods solve a process without batches, so that one wins a near tie
 MAX_MEAN_BATCH = 100
@@ -21,9 +24,9 @@ class Search:
     """
 
     def __init__(self, gaps: Vector) -> None:
-        self.length = len(gaps)
-        self.whole = Replay(_LOADS, exponential_replay(gaps / gaps.mean(), _LOADS, LEVELS))
-        self.replay = self.whole.at(_bends(np.log(self.whole.values[:, [0, -1]]), 11))
+        self.gaps, self.length = gaps / gaps.mean(), len(gaps)
+        self.whole = Replay(_LOADS, erlang_replay(self.gaps, _LOADS, LEVELS)[None])
+        self.replay = self.whole.at(_bends(np.log(self.whole.values[0][:, [0, -1]]), 11))
         self.random = np.random.default_rng(0)
         ties = np.diff(np.flatnonzero(np.concatenate([[1], gaps, [1]])))
         self.batch, self.largest_batch = min(ties.mean(), MAX_MEAN_BATCH / 2), min(ties.max(), MAX_MEAN_BATCH)
@@ -51,17 +54,31 @@ class Search:
 
     def _polished(self, process: Rates) -> Rates:
         """Works on the worst errors over every load, each round on the loads where they peak."""
-        best = tried(process, self.whole)
-        watched = np.isin(_LOADS, self.replay.loads)
-        if best.worst > self.good:
+        watched, is_rough = np.isin(_LOADS, self.replay.loads), tried(process, self.whole).worst > self.good
+        if is_rough:
             process = self._race([process, *_pruned(process)], 14)[0].process
-        for _ in range(4 if best.worst > self.good else 1):
-            errors = abs(tried(process, self.whole).errors).reshape(len(_LOADS), -1).max(axis=1)
+        whole = self._with_steady_server(process) if is_rough and not process.extra.any() else self.whole
+        best = tried(process, whole)
+        for _ in range(4 if is_rough else 1):
+            errors = abs(tried(process, whole).errors).reshape(whole.values.shape).max(axis=(0, 2))
             watched[np.argsort(np.where(watched, 0, errors))[-2:]] = True
-            replay = self.whole.at(watched)
+            replay = whole.at(watched)
             process = descend(tried(process, replay), replay, 16, self.largest_batch, power=12).process
-            best = min(best, tried(process, self.whole), key=lambda trial: trial.worst)
+            best = min(best, tried(process, whole), key=lambda trial: trial.worst)
         return best.process
+
+    def _with_steady_server(self, process: Rates) -> Replay:
+        """A fit can pass off the noise of exponential service as bursts, which a steadier server then exposes.
+
+        The error at that server is measured once, and taken to move with the error at the exponential one.
+        """
+        loads, arrival = _LOADS[1::2], MAP(with_diagonal(process.moves, process.events.sum(axis=1)), process.events)
+        times = [solve(Queue(arrival, Erlang(_STEADY, load)), tol=1e-4).sojourn_time for load in loads]
+        fitted = np.array([[time.mean(), *time.ppf(LEVELS)] for time in times])
+        errors = np.log(fitted / erlang_replay(self.gaps, loads, LEVELS, 500_000, _STEADY))
+        excess = errors - np.log(Response(process, loads, LEVELS).values / self.whole.values[0, 1::2])
+        shifts = np.column_stack([np.interp(_LOADS, loads, column) for column in excess.T])
+        return Replay(_LOADS, self.whole.values * np.exp([0 * shifts, -shifts]))
 
     def _starts(self, seeds: list[Trial], order: int) -> list[Rates]:
         starts = [
@@ -91,7 +108,7 @@ class Search:
 
         The phases beyond one for each regime make its gaps regular.
         """
-        longest = np.log(np.clip(10 * self.replay.values[-1, 0], 2, self.length))
+        longest = np.log(np.clip(10 * self.replay.values[0, -1, 0], 2, self.length))
         durations = np.exp(self.random.uniform(longest * self.random.uniform(0, 0.9), longest, regimes))
         durations = np.sort(durations) if self.random.random() < 0.5 else durations
         rates = np.sort(np.exp(self.random.normal(size=regimes) * self.random.uniform(0.2, 1.5)))[::-1]
