@@ -24,6 +24,7 @@ from sojourn.numerics.linalg import (
     with_diagonal,
 )
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
+from sojourn.numerics.products import product
 
 _SPARE_DOUBLINGS = 80
 
@@ -161,8 +162,8 @@ def _reduce_chain(
     negligible, noise = rising * arith.eps**1.5, (16 + 2 * len(local) ** 0.5) * arith.eps
     for iterations in _doublings(arith):
         times = occupancy(local, falling + rising + ending if is_killed else falling + rising, arith)
-        fall, falls = times.dot(down), times.dot(falling)
-        back, farther = up.dot(fall), down.dot(fall)
+        fall, falls = product(times, down), times.dot(falling)
+        back, farther = product(up, fall), product(down, fall)
         floor, falling, rising = floor + back, down.dot(falls), up.dot(times.dot(rising))
         if is_killed:
             ends = times @ ending
@@ -172,8 +173,8 @@ def _reduce_chain(
             return occupancy(floor, floor_ending if returns else floor_ending + rising, arith), iterations
         if returns and iterations > 1 and (landing := _common_row(farther, falling, noise)) is not None:
             return occupancy(floor + rising[:, None] * landing, floor_ending, arith), iterations
-        rise = times.dot(up)
-        down, local, up = farther, local + back + down.dot(rise), up.dot(rise)
+        rise = product(times, up)
+        down, local, up = farther, local + back + product(down, rise), product(up, rise)
     raise AssertionError
 
 
