@@ -170,7 +170,7 @@ def _attempt(candidate: Candidate, asked: Options, arith: Arith) -> Attempt:
         works = any(v.method == verdict.method and v.exact and v.cost <= _AFFORDABLE_SOFTWARE_COST for v in verdicts)
         return _attempt(candidate, asked, raised) if works else None
 
-    return Attempt(verdict.method, model, arith, verdict.lacks, run, finer)
+    return Attempt(verdict.method, model, arith, verdict.lacks, verdict.cost, run, finer)
 
 
 def _no_method(ranking: Ranking) -> NoMethodError:

@@ -1,8 +1,10 @@
 """The solves behind one result: the winner's, and those that stand in where it lacks a value or the digits."""
 
+import math
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 from sojourn.errors import AccuracyError, ApproximationWarning, NoMethodError
@@ -33,10 +35,11 @@ class Attempt:
         model: Model,
         arith: Arith,
         lacks: frozenset[str],
+        cost: float,
         run: Callable[[], Solution],
         finer: Callable[[], "Attempt | None"],
     ) -> None:
-        self.method, self.model, self.arith, self.lacks = method, model, arith, lacks
+        self.method, self.model, self.arith, self.lacks, self.cost = method, model, arith, lacks, cost
         self._run, self._make_finer = run, finer
         self._outcome: Solution | AccuracyError | None = None
         self._finer: list[Attempt | None] = []
@@ -93,7 +96,18 @@ class Attempts:
     def __init__(self, attempts: Iterable[Attempt], others: Callable[[str], list[str]], *, exact: bool) -> None:
         self._pending, self._others, self._exact = iter(attempts), others, exact
         self._known: list[Attempt] = []
+        self._most_seconds = math.inf
         self.lock = threading.RLock()
+
+    @contextmanager
+    def within(self, seconds: float) -> Iterator[None]:
+        """Meanwhile, no method stands in whose cost is higher."""
+        with self.lock:
+            self._most_seconds = seconds
+            try:
+                yield
+            finally:
+                self._most_seconds = math.inf
 
     def _each(self) -> Iterator[Attempt]:
         index = 0
@@ -113,6 +127,8 @@ class Attempts:
         inaccurate: list[AccuracyError] = []
         with self.lock:
             for base in self._each():
+                if base.cost > self._most_seconds and base is not self._known[0]:
+                    continue
                 attempt = None if name in base.lacks else base
                 reasons[base.method] = "does not give it"
                 while attempt:

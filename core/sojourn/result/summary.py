@@ -15,6 +15,7 @@ _STATION_COLUMNS = (
     ("jobs", "mean"), ("sojourn_time", "mean"), ("sojourn_time", "p50"), ("sojourn_time", "p95"),
     ("sojourn_time", "p99"), ("utilization", ""), ("throughput", ""), ("loss_probability", ""),
 )  # fmt: skip
+_STAND_IN_SECONDS = 1.0  # a table leaves out the quantiles that only a slower method has
 _AT_A_TIME = (*COUNTS, "throughput", "utilization")
 
 
@@ -52,12 +53,11 @@ class Summary:
             return self._read(lambda: getattr(metrics, name))
         distribution = getattr(metrics, name)
         mean = self._read(distribution.mean)
-        found = (
-            self._read(lambda: distribution.ppf(list(QUANTILES.values())).tolist())
-            if shape and mean is not None
-            else None
-        )
-        why = self._read(lambda: distribution.approximation) if found and self.result.exact else ""
+        found, why = None, ""
+        if shape and mean is not None:
+            with self.result._attempts.within(_STAND_IN_SECONDS):
+                found = self._read(lambda: distribution.ppf(list(QUANTILES.values())).tolist())
+                why = self._read(lambda: distribution.approximation) if found and self.result.exact else ""
         if why:
             self.approximations[f"{name}: {why}"] = None
         quantiles = dict(zip(QUANTILES, found or [None] * len(QUANTILES), strict=True))
