@@ -14,6 +14,7 @@ from sojourn.numerics.averages import from_factorial_moments
 from sojourn.numerics.distributions import Count, CountMoments, Table, Unavailable
 from sojourn.numerics.linalg import kron, kron_sum, occupancy
 from sojourn.numerics.multiset import Servers
+from sojourn.numerics.poisson_count import PoissonCount
 from sojourn.numerics.shapes import DeferredCount
 from sojourn.result.admission import Split
 from sojourn_ldqbd.plan import has_shared_phases, is_poisson
@@ -35,7 +36,7 @@ class Delay(Steady):
     def count_jobs(self) -> Count:
         mean = self.busy()
         if is_poisson(self.queue):
-            return _PoissonCount(mean, self.arith)
+            return PoissonCount(mean, self.arith)
         if not has_shared_phases(self.queue):
             return CountMoments([mean], self.arith)
         return _FactorialCount(mean, self._from_levels, self._factorial_moment, self.arith)
@@ -82,24 +83,3 @@ class _FactorialCount(DeferredCount):
 
     def variance(self) -> Number:
         return Count.variance(self)
-
-
-class _PoissonCount(Count):
-    def __init__(self, mean: Number, arith: Arith) -> None:
-        self.mean, self.arith = mean, arith
-
-    def moment(self, order: int) -> Number:
-        return from_factorial_moments(order, lambda j: self.mean**j)
-
-    def variance(self) -> Number:
-        return self.mean
-
-    def pmf(self, n: Vector) -> Vector:
-        jobs = self.arith.array(n)
-        return self.arith.exp(jobs * self.arith.log(self.mean) - self.mean - self.arith.lgamma(jobs + 1))
-
-    def sf(self, x: Vector) -> Vector:
-        return self.arith.gamma_head(self.arith.array(x + 1), self.mean)
-
-    def cdf(self, x: Vector) -> Vector:
-        return self.arith.gamma_tail(self.arith.array(x + 1), self.mean)
