@@ -1,66 +1,134 @@
-"""Loads every model of line_solver.gallery in both formats, and compares the default answer with the simulator's."""
+"""Loads every model of line_solver.gallery in both formats, and compares the default answer with the simulator's.
+
+python benchmarks/gallery.py [FOLDER]    # FOLDER holds files that LINE wrote earlier
+"""
 
 import contextlib
 import io
+import math
+import signal
+import sys
 import tempfile
+import time
 from collections import Counter
+from functools import cache
 from pathlib import Path
-
-from line_solver import gallery
-from line_solver.api.io.jmt_io import qn2jsimg
-from line_solver.io.linemodel_io import save_model
 
 import sojourn as sj
 
+TOL = 0.03
+"""Of the simulation. Most runs end well within it, and each comparison uses the interval that was reached."""
+WIDTHS = 2.5  # of the 95% half-width: five standard errors, since there are many comparisons
+MODELLING = 3  # times the error that an approximation expects
+AGREEING = ("agrees", "both unstable")
+MOST_SECONDS = 20  # of CPU, for one model; the first also compiles the simulator
 
-def written(build, folder: Path) -> list[Path]:
-    """The files that LINE manages to write for one of its models."""
-    with contextlib.suppress(FileNotFoundError, AttributeError), contextlib.redirect_stdout(io.StringIO()):
-        model = build()
-        model = model[0] if isinstance(model, tuple) else model
-        save_model(model, str(folder / "model.json"))
-        qn2jsimg(model, str(folder / "model.jsimg"))
-    return sorted(folder.iterdir(), reverse=True)
+
+class TooSlow(BaseException):
+    """No solver may catch it."""
+
+
+def interrupt(*_) -> None:
+    raise TooSlow
+
+
+def write_gallery(folder: Path) -> None:
+    from line_solver import gallery
+    from line_solver.api.io.jmt_io import qn2jsimg
+    from line_solver.io.linemodel_io import save_model
+
+    for name, build in vars(gallery).items():
+        if name.startswith("gallery_"):
+            stem = folder / name.removeprefix("gallery_")
+            try:
+                with contextlib.redirect_stdout(io.StringIO()):
+                    model = build()
+                    model = model[0] if isinstance(model, tuple) else model
+                    save_model(model, f"{stem}.json")
+                    qn2jsimg(model, f"{stem}.jsimg")
+            except (FileNotFoundError, AttributeError) as error:
+                print(f"{stem.name}: LINE does not write both files: {error}")
+
+
+def has_heavy_tail(network: sj.Network) -> bool:
+    """Without a fourth moment of service, the mean number of jobs has no confidence interval."""
+    stops = [(station, c) for name, station in network.queues.items() for c in network.routing.visitors[name]]
+    services = (station.service_of(job_class) for station, job_class in stops)
+    return any(isinstance(service, sj.Law) and service.moment(4) == math.inf for service in services)
+
+
+def answer(network: sj.Network, **keywords) -> sj.Result | None:
+    try:
+        return sj.solve(network, **keywords)
+    except sj.UnstableError:
+        return None
+
+
+def value(result: sj.Result, place: tuple[str | None, str | None], metric: str) -> float:
+    found = getattr(result.of(*place), metric)
+    return float(found.mean() if metric == "jobs" else found)
 
 
 def compared(network: sj.Network) -> tuple[str, str]:
-    result = sj.solve(network)
-    # Throughput settles even where a heavy tail keeps the mean number of jobs from doing so.
-    is_heavy = any(law.moment(4) == float("inf") for law in laws(network))
-    simulated = sj.solve(network, method="simulate", tol=0.3 if is_heavy else 0.01)
-    read = (lambda place: place.utilization) if is_heavy else (lambda place: place.jobs.mean())
-    gap = max(abs(read(result.of(name)) / read(simulated.of(name)) - 1) for name in network.station_names)
-    allowed = 0.025 + 3 * result.error
-    return (
-        "agrees" if gap <= allowed else "differs",
-        f"{result.method}, {'exact' if result.exact else 'approximate'}, {gap:.1%} from the simulation",
-    )
+    """At every station and class, and for the whole network."""
+    is_heavy = has_heavy_tail(network)
+    length = {"settings": {"jobs": 2_000_000}} if is_heavy else {"tol": TOL}
+    result, simulated = answer(network), answer(network, method="simulate", **length)
+    if result is None or simulated is None:
+        if result is simulated:
+            return "both unstable", ""
+        return "differs", f"only {'the simulation' if result else 'the default method'} finds it unstable"
+    gaps = []
+    for place, half_widths in simulated.details["half_widths"].items():
+        for metric in ("throughput", "utilization", *["jobs"] * (not is_heavy)):
+            ours, seen = value(result, place, metric), value(simulated, place, metric)
+            allowed = WIDTHS * half_widths[metric] + (MODELLING * result.error + 1e-6) * seen
+            gaps.append((not abs(ours - seen) <= allowed, abs(ours - seen) / (seen or 1), f"{metric} at {place}"))
+    differs, gap, where = max(gaps)
+    claim = "exact" if result.exact else f"expects {result.error:.1%}"
+    return "differs" if differs else "agrees", f"{result.method}, {claim}; {gap:.1%} off in {where}"
 
 
-def laws(network: sj.Network) -> list[sj.Law]:
-    services = (
-        station.service_of(c) for name, station in network.queues.items() for c in network.routing.visitors[name]
-    )
-    return [service for service in services if isinstance(service, sj.Law)]
+@cache
+def compared_in_time(network: sj.Network) -> tuple[str, str]:
+    signal.signal(signal.SIGVTALRM, interrupt)
+    signal.setitimer(signal.ITIMER_VIRTUAL, MOST_SECONDS)
+    try:
+        return compared(network)
+    except Exception as error:  # one crash must not hide the other models
+        return "fails", f"{type(error).__name__}: {str(error).splitlines()[0]}"
+    except TooSlow:
+        return "fails", f"takes over {MOST_SECONDS} s"
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
-def main() -> None:
-    tally: Counter[str] = Counter()
-    for name, build in vars(gallery).items():
-        if not name.startswith("gallery_"):
-            continue
-        with tempfile.TemporaryDirectory() as folder:
-            seen: dict[sj.Network, tuple[str, str]] = {}
-            for file in written(build, Path(folder)):
-                try:
-                    network = sj.load(file)
-                    outcome, detail = seen[network] = seen.get(network) or compared(network)
-                except sj.SojournError as error:
-                    outcome, detail = type(error).__name__, str(error).splitlines()[0]
-                tally[f"{file.suffix} {outcome}"] += 1
-                print(f"{name[8:] + file.suffix:30} {outcome:14} {detail}", flush=True)
-    print(", ".join(f"{label}: {count}" for label, count in sorted(tally.items())))
+def outcome_of(file: Path) -> tuple[str, str]:
+    try:
+        network = sj.load(file)
+    except sj.ModelError as error:
+        return "not loaded", str(error).splitlines()[0]
+    return compared_in_time(network)
+
+
+def check(folder: Path) -> bool:
+    tally: Counter[tuple[str, str]] = Counter()
+    for file in sorted([*folder.glob("*.json"), *folder.glob("*.jsimg")]):
+        start = time.process_time()
+        outcome, detail = outcome_of(file)
+        tally[file.suffix, outcome] += 1
+        print(f"{file.name:30} {outcome:14} {time.process_time() - start:5.1f} s  {detail}", flush=True)
+    print(", ".join(f"{suffix} {outcome}: {count}" for (suffix, outcome), count in sorted(tally.items())))
+    return bool(tally) and all(outcome in (*AGREEING, "not loaded") for _, outcome in tally)
+
+
+def main() -> bool:
+    if len(sys.argv) > 1:
+        return check(Path(sys.argv[1]))
+    with tempfile.TemporaryDirectory() as folder:
+        write_gallery(Path(folder))
+        return check(Path(folder))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(not main())

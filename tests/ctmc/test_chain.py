@@ -9,6 +9,9 @@ import pytest
 import combined_models
 import sojourn as sj
 from simulated import assert_agrees
+from sojourn_ctmc import sizing
+from sojourn_ctmc.layout import layout_of
+from sojourn_ctmc.sizing import size_of
 
 EXP = sj.Exponential(mean=1)
 
@@ -126,6 +129,31 @@ def test_a_class_that_a_limited_one_starves_is_unstable():
 def test_sizes_are_refused_without_building():
     with pytest.raises(sj.NoMethodError, match=r"e\+1\d states"):
         solve(ring(200, *[sj.Erlang(2, 1)] * 6))
+
+
+@pytest.mark.parametrize("seed", [0, 2, 5, 6, 9, 11, 12, 14, 17])
+def test_the_count_of_a_closed_chain_is_close(seed):
+    model = combined_models.closed_network(seed)
+    states = solve(model).details["states"]
+    assert states <= round(size_of(model, layout_of(model), {}).states) <= 2.5 * states
+
+
+def test_few_jobs_at_many_stations_are_solved_exactly():
+    model = ring(2, *[sj.Erlang(6, 1)] * 20)
+    result = sj.solve(model)
+    assert result.exact
+    assert size_of(model, layout_of(model), {}).states == pytest.approx(math.comb(20, 2) * 36 + 20 * 6)
+    assert result.jobs.mean() == pytest.approx(2)
+
+
+def test_iteration_resolves_slow_moods(monkeypatch):
+    moody = [sj.MMPP([[-1e-7 * k, 1e-7 * k], [2e-7, -2e-7]], [0.5, 3 * k]) for k in (1, 2, 0.5)]
+    model = ring(5, *moody, sj.Moments(1, 50), sj.Exponential(1000), EXP)
+    iterated = solve(model)
+    monkeypatch.setattr(sizing, "direct_seconds", lambda *_: 0.0)
+    direct = solve(model)
+    assert (iterated.details["solver"], direct.details["solver"]) == ("BiCGSTAB", "sparse LU")
+    assert iterated.details["probabilities"] == pytest.approx(direct.details["probabilities"], rel=1e-10, abs=0)
 
 
 def test_a_specialised_method_comes_first():

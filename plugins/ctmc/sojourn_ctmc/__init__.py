@@ -56,6 +56,7 @@ BRUTE_FORCE = True
 _MOST_CUTS = 4
 _SECONDS = 10
 _CUT_NETWORK_SECONDS = 1.5  # by default; a cut may have to move out, and an approximation is at hand
+_ONE_CUT_SECONDS = 4  # a lone cut that moves out adds states only in proportion
 
 
 @hookimpl
@@ -67,15 +68,16 @@ def applicable(model: Model, options: Options) -> Verdict:
     if reason := _obstacle(model, options):
         return Verdict.refuse("ctmc", reason)
     layout = layout_of(model)
-    size, is_certain, is_cut = _sized(model, layout, options)
+    size, is_certain, cut_count = _sized(model, layout, options)
     if size.is_over(_SECONDS, options.arith):
         return Verdict.refuse(
             "ctmc", f"its chain would have {size}, which is too large; use smaller rooms, populations or orders"
         )
     if options.times:
         return _transient_verdict(layout, size, options)
+    affordable = _ONE_CUT_SECONDS if cut_count == 1 else _CUT_NETWORK_SECONDS
     is_doubtful = isinstance(model, Network) and (
-        (is_cut and (size.seconds > _CUT_NETWORK_SECONDS or not is_certain))
+        (cut_count > 0 and (size.seconds > affordable or not is_certain))
         or (loses_under_way(model) and size.tagged > sizing.most_tagged(options.arith.native))
     )
     reason = f"a chain of {size}"
@@ -131,8 +133,8 @@ def _timeless_path(network: Network) -> str:
     return ""
 
 
-def _sized(model: Queue | Network, layout: Layout, options: Options) -> tuple[sizing.Size, bool, bool]:
-    """The size, whether the loads show that every cut count is stable, and whether there are any.
+def _sized(model: Queue | Network, layout: Layout, options: Options) -> tuple[sizing.Size, bool, int]:
+    """The size, whether the loads show that every cut count is stable, and how many there are.
 
     The decay rates of the counts are first guessed, and worked out only if that size is hopeful.
     """
@@ -145,7 +147,7 @@ def _sized(model: Queue | Network, layout: Layout, options: Options) -> tuple[si
         size = sizing.size_of(model, layout, limits)
         if not limits or size.is_over(20 * _SECONDS, options.arith):
             break
-    return size, all(tail.is_certain for tail in tails.values()), bool(limits)
+    return size, all(tail.is_certain for tail in tails.values()), len(limits)
 
 
 @hookimpl

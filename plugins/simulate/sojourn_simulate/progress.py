@@ -12,7 +12,7 @@ from numba.core import event
 _PATIENCE = 0.5  # seconds before the bar shows
 
 
-class _CompileNotice(event.Listener):
+class _CompileNotice(event.Listener):  # type: ignore[misc]
     """numba tells its listeners when it compiles, and not when it reads its cache."""
 
     has_told = False
