@@ -44,7 +44,42 @@ MAX_STOPS = 4_000
 MAX_SPECTRAL_STOPS = 1_000
 _MAX_CONVOLUTION = 4e6
 
-_HANDLES = frozenset(Feature) - {Feature.SLOTS, Feature.BLOCKING, Feature.TRANSIENT, Feature.PASSAGE}
+_HANDLES = frozenset(
+    {
+        Feature.NON_POISSON,
+        Feature.CORRELATED_ARRIVALS,
+        Feature.BATCH_ARRIVALS,
+        Feature.GENERAL_ARRIVALS,
+        Feature.RATIONAL_ARRIVALS,
+        Feature.NON_EXPONENTIAL,
+        Feature.CORRELATED_SERVICE,
+        Feature.BATCH_SERVICE,
+        Feature.GENERAL_SERVICE,
+        Feature.RATIONAL_SERVICE,
+        Feature.RUNNING_SERVICE,
+        Feature.CLASSES,
+        Feature.CLASS_SERVICE,
+        Feature.SERVERS,
+        Feature.SPEEDS,
+        Feature.CAPACITY,
+        Feature.CLASS_CAPACITY,
+        Feature.SHARING,
+        Feature.DELAY,
+        Feature.PRIORITY,
+        Feature.PREEMPTION,
+        Feature.PATIENCE,
+        Feature.NON_EXPONENTIAL_PATIENCE,
+        Feature.GENERAL_PATIENCE,
+        Feature.CLASS_PATIENCE,
+        Feature.RETRIAL,
+        Feature.OPEN,
+        Feature.CLOSED,
+        Feature.CLASS_SWITCHING,
+        Feature.FORKS,
+        Feature.ROUND_ROBIN,
+        Feature.ROUTERS,
+    }
+)
 _UNCALIBRATED = frozenset(
     {
         Feature.CAPACITY,
