@@ -40,7 +40,7 @@ def expectation(time, function):
     return function(nodes) @ ((half * w).ravel() * time.pdf(nodes))
 
 
-@pytest.mark.parametrize("law", LAWS, ids=str)
+@pytest.mark.parametrize("law", LAWS, ids=lambda law: str(law).split(" at 0x")[0])
 def test_transforms_match_plain_quadrature(law):
     time = as_law(law).variable()
     s = np.concatenate([0.05 + 0.21j * np.arange(20), [0.02, 30, 2 - 9j]])
@@ -51,7 +51,7 @@ def test_transforms_match_plain_quadrature(law):
     np.testing.assert_allclose(found.excess, (time.moment(1) - found.tail) / s, rtol=1e-9)
 
 
-@pytest.mark.parametrize("law", LAWS, ids=str)
+@pytest.mark.parametrize("law", LAWS, ids=lambda law: str(law).split(" at 0x")[0])
 def test_matrix_integrals_and_poisson_weights_match_the_transform(law):
     time = as_law(law).variable()
     generator = np.array([[-40, 40, 0, 0], [0, -1, 1, 0], [0, 0, -1, 1], [1, 0, 0, -1.0]])
