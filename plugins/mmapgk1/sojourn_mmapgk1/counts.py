@@ -26,6 +26,7 @@ from sojourn_mmapgk1.workload import Expansion, Workload
 
 _ENTRIES = 2**18
 _CIRCLE = 2.0**-4
+_POOR = 5 / 9  # a value is poor when it keeps less than this share of the digits
 
 
 class _TooWideError(Exception):
@@ -85,7 +86,7 @@ class Census:
         found = self.workload.at(s)
         rows, errors = found.busy + self.workload.idle, found.busy_errors
         # Symmetric streams put eigenvalues right on zeros of det M(s). There f is its mean over a small circle.
-        is_poor = (errors.sum(axis=1) > 1e7 * arith.eps * abs(rows).sum(axis=1)) & (arith.real(s) > 0)
+        is_poor = (errors.sum(axis=1) > arith.eps**_POOR * abs(rows).sum(axis=1)) & (arith.real(s) > 0)
         if is_poor.any():
             count = math.ceil(math.log(arith.eps) / math.log(_CIRCLE))
             turns = arith.exp(arith.complex(0, 2 * arith.pi * arith.array(np.arange(count)) / count))
