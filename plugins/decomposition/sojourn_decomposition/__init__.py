@@ -59,6 +59,7 @@ _HANDLES = frozenset(
         Feature.RUNNING_SERVICE,
         Feature.CLASSES,
         Feature.CLASS_SERVICE,
+        Feature.CLASS_PROCESS,
         Feature.SERVERS,
         Feature.SPEEDS,
         Feature.CAPACITY,
