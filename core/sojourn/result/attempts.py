@@ -96,18 +96,19 @@ class Attempts:
     def __init__(self, attempts: Iterable[Attempt], others: Callable[[str], list[str]], *, exact: bool) -> None:
         self._pending, self._others, self._exact = iter(attempts), others, exact
         self._known: list[Attempt] = []
-        self._most_seconds = math.inf
+        self._most_seconds, self._may_refine = math.inf, True
         self.lock = threading.RLock()
 
     @contextmanager
-    def within(self, seconds: float) -> Iterator[None]:
-        """Meanwhile, no method stands in whose cost is higher."""
+    def within(self, seconds: float, *, refine: bool = True) -> Iterator[None]:
+        """Meanwhile, no method stands in whose cost is higher, and the precision is raised only if `refine`."""
         with self.lock:
-            self._most_seconds = seconds
+            before = self._most_seconds, self._may_refine
+            self._most_seconds, self._may_refine = seconds, refine
             try:
                 yield
             finally:
-                self._most_seconds = math.inf
+                self._most_seconds, self._may_refine = before
 
     def _each(self) -> Iterator[Attempt]:
         index = 0
@@ -137,7 +138,7 @@ class Attempts:
                             return use(attempt)
                     except AccuracyError as error:
                         inaccurate.append(AccuracyError(f"{attempt.method}: {error}"))
-                        attempt = attempt.finer()
+                        attempt = attempt.finer() if self._may_refine else None
                     except Unavailable as error:
                         reasons[attempt.method], attempt = str(error), None
         if inaccurate:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -151,6 +152,13 @@ class Result(Snapshot):
     @property
     def _attempts(self) -> Attempts:
         return self._solved[0]
+
+    def limited(self, seconds: float, *, refine: bool = True) -> AbstractContextManager[None]:
+        """A context in which a value is refused if it needs another method that costs more than `seconds`.
+
+        Without `refine`, so is one that needs a higher precision.
+        """
+        return self._attempts.within(seconds, refine=refine)
 
     @lazy
     def details(self) -> Mapping[str, Any]:

@@ -109,8 +109,8 @@ class Answer:
         is_all = len(flows) == len(self.rates)
         jobs = queued + float(flows @ self.work[chosen])
         return {
-            "jobs": borrowed_count(lambda: metrics.jobs, jobs, station.servers if is_all else 0),
-            "queued": borrowed_count(lambda: metrics.queued, queued if station.makes_wait else 0.0),
+            "jobs": borrowed_count(self.result, lambda: metrics.jobs, jobs, station.servers if is_all else 0),
+            "queued": borrowed_count(self.result, lambda: metrics.queued, queued if station.makes_wait else 0.0),
         }
 
     def wait_probability(self, index: int) -> float:
@@ -128,7 +128,7 @@ class Answer:
         part, own = self._parts[index], self.own_delay[index]
         distribution = getattr(part, name)
         mean = distribution.mean() * self.delay[index] / own if 0 < own < np.inf else None
-        return borrowed_time(distribution, mean, lambda: part.wait_probability)
+        return borrowed_time(self.result, distribution, mean, lambda: part.wait_probability)
 
     def sojourn_time(self, index: int, wait: Callable[[], Variable]) -> Variable:
         station, mean = self.desk.station, float(self.work[index] + self.delay[index])
@@ -139,7 +139,9 @@ class Answer:
             is_changed = not self.stand_in.has_own_laws or self.delay[index] != self.own_delay[index]
             if is_changed and station.discipline in ("fcfs", "priority") and self.work[index] == self._means[index]:
                 return DeferredTime(mean, lambda: wait_and_service(wait(), service), DOUBLE, ALONE)
-        return DeferredTime(mean, lambda: borrowed_time(self._parts[index].sojourn_time, mean), DOUBLE, ALONE)
+        return DeferredTime(
+            mean, lambda: borrowed_time(self.result, self._parts[index].sojourn_time, mean), DOUBLE, ALONE
+        )
 
     def readings(self, index: int) -> Readings:
         part, wait = self._parts[index], partial(self.waiting_time, index, "waiting_time")

@@ -11,22 +11,24 @@ from sojourn.errors import AccuracyError, ApproximationWarning, NoMethodError
 from sojourn.numerics.arith import DOUBLE, Number, Vector
 from sojourn.numerics.distributions import Atoms, Count, Table, Time, Unavailable, Variable
 from sojourn.numerics.shapes import DeferredCount, DeferredTime, count_like, known_moments, time_like
-from sojourn.result import Distribution
+from sojourn.result import Distribution, Result
 
 ALONE = "each station is solved alone, with a fitted stream of arrivals"
 _LONGEST_TABLE = 2**17
+_STAND_IN_SECONDS = 0.02  # a fitted shape is preferred to one from a second method that costs more
+_FAINT = 1e-6  # a tail below this is continued geometrically
 
 
 class _Borrowed(Variable):
     arith, approximation = DOUBLE, ALONE
 
-    def __init__(self, distribution: Distribution, unit: float = 1) -> None:
-        self._distribution, self._unit = distribution, unit
+    def __init__(self, result: Result, distribution: Distribution, unit: float = 1) -> None:
+        self._result, self._distribution, self._unit = result, distribution, unit
 
-    def _read(self, name: str, *arguments: Any) -> Any:
+    def _read(self, name: str, *arguments: Any, refine: bool = True) -> Any:
         try:
-            with warnings.catch_warnings():  # the network's result says that all its shapes are approximate
-                warnings.simplefilter("ignore", ApproximationWarning)
+            with self._result.limited(_STAND_IN_SECONDS, refine=refine), warnings.catch_warnings():
+                warnings.simplefilter("ignore", ApproximationWarning)  # the network's result says so of all its shapes
                 return getattr(self._distribution, name)(*arguments)
         except NoMethodError as error:
             raise Unavailable(str(error)) from None
@@ -65,9 +67,25 @@ class _BorrowedCount(_Borrowed, Count):
     def pmf(self, n: Vector) -> Vector:
         return self._read("pmf", n)
 
+    def tail(self, length: int) -> Vector:
+        """P(N ≥ n) for n up to `length`. It goes on geometrically once it is faint, or too hard for double precision."""
+        tail = np.ones(1)
+        while len(tail) <= length and (len(tail) < 3 or tail[-1] > _FAINT):
+            block = np.arange(len(tail) - 1, min(2 * len(tail) + 6, length))
+            try:
+                tail = np.append(tail, self._read("sf", block, refine=len(tail) == 1))
+            except (AccuracyError, Unavailable):
+                if len(tail) == 1:
+                    raise
+                break
+        half = len(tail) // 2  # a ratio over many steps evens out batches
+        ratio = (tail[-1] / tail[half - 1]) ** (1 / (len(tail) - half)) if tail[-1] else 0.0
+        onward = np.arange(len(tail), length + 1)
+        return np.append(tail, np.where(onward <= self.upper, tail[-1] * ratio ** (onward - len(tail) + 1), 0))
+
 
 def borrowed_time(
-    distribution: Distribution, mean: float | None = None, positive: Callable[[], float] = lambda: 1
+    result: Result, distribution: Distribution, mean: float | None = None, positive: Callable[[], float] = lambda: 1
 ) -> Time:
     """The time in the unit that gives it this mean. Where its shape is unknown, it is `positive` with some chance."""
     own = distribution.mean()
@@ -76,13 +94,13 @@ def borrowed_time(
         return Atoms.at(0, DOUBLE)
 
     def build() -> Time:
-        time = _BorrowedTime(distribution, unit)
+        time = _BorrowedTime(result, distribution, unit)
         return time if time.has_shape() else time_like(known_moments(time, 3), DOUBLE, at_zero=1 - positive())
 
     return DeferredTime(own * unit, build, DOUBLE, ALONE)
 
 
-def borrowed_count(distribution: Callable[[], Distribution], mean: float, kept: int = 0) -> Count:
+def borrowed_count(result: Result, distribution: Callable[[], Distribution], mean: float, kept: int = 0) -> Count:
     """The count with its tail beyond `kept` jobs raised to the power that gives it this mean.
 
     A geometric tail stays geometric, as it does when a queue's variability changes or its jobs are thinned.
@@ -91,7 +109,7 @@ def borrowed_count(distribution: Callable[[], Distribution], mean: float, kept: 
     def build() -> Count:
         if not mean:
             return Table(np.ones(1), DOUBLE)
-        count = _BorrowedCount(distribution())
+        count = _BorrowedCount(result, distribution())
         own, *second = known_moments(count, 2)
         if not count.has_shape():
             spread = second[0] / own - own - 1 if second and own else own
@@ -101,10 +119,10 @@ def borrowed_count(distribution: Callable[[], Distribution], mean: float, kept: 
     return DeferredCount(mean, build, DOUBLE, ALONE)
 
 
-def _reshaped(count: Count, mean: float, kept: int) -> Count:
+def _reshaped(count: _BorrowedCount, mean: float, kept: int) -> Count:
     length = 4 * (kept + 16)
     while True:
-        tail = np.append(1, count.sf(np.arange(length)))
+        tail = count.tail(length)
         if math.isclose(tail[1 : kept + 1].sum(), mean, rel_tol=1e-7):
             return Table(-np.diff(tail[: kept + 1], append=0), DOUBLE)
         kept = kept if tail[1 : kept + 1].sum() < mean and tail[kept + 1] > 0 else 0

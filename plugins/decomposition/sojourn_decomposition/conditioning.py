@@ -163,9 +163,10 @@ class _Conditioned(Answer):
         def build() -> Variable:
             chances = self._ahead(index)
             ahead = np.arange(len(chances))
-            first = max(float(chances @ ahead), 1e-300)
+            if not (first := float(chances @ ahead)) > 0:  # nobody waits, so the mean is rounding
+                return time_like([mean], DOUBLE)
             scv = 1 + (self.scv - 1) / math.sqrt(self.desk.station.servers)
-            second = (chances @ ahead**2 + first * scv) * (mean / first) ** 2
+            second = (chances @ ahead**2 / first + scv) * mean * (mean / first)
             return time_like([mean, second], DOUBLE, at_zero=float(chances[0]))
 
         return DeferredTime(mean, build, DOUBLE, ALONE)
