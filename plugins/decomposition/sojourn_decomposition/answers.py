@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -12,9 +13,10 @@ from sojourn.model import Law
 from sojourn.numerics.arith import DOUBLE, Vector
 from sojourn.numerics.distributions import Variable
 from sojourn.numerics.journeys import Walk, journey
+from sojourn.numerics.lazy import lazy
 from sojourn.numerics.shapes import DeferredTime
 from sojourn.result import Metrics, Readings, Result
-from sojourn_decomposition.borrowed import ALONE, borrowed_count, borrowed_time
+from sojourn_decomposition.borrowed import ALONE, borrowed_count, borrowed_moments, borrowed_time, fitted_time
 from sojourn_decomposition.layout import Traffic
 from sojourn_decomposition.stand_ins import Feed, StandIn, crowding, is_plain, stand_ins
 
@@ -47,6 +49,10 @@ def _solved(traffic: Traffic, row: int, feed: Feed) -> tuple[StandIn, Result]:
     raise NoMethodError(f"no method solves station {desk.name!r} alone; ask for method='simulate'", failures[0].reasons)
 
 
+def _needs_whole_chain(stand_in: StandIn) -> bool:
+    return selector.methods(stand_in.queue, tol=_TOL)[0].method == "ctmc"
+
+
 def wait_and_service(wait: Variable, service: Law) -> Variable:
     def build() -> Variable:
         walk = Walk(np.array([1.0, 0.0]), np.eye(2, k=1), np.array([0.0, 1.0]), np.zeros(2), DOUBLE)
@@ -64,6 +70,7 @@ class Answer:
     def __init__(self, traffic: Traffic, row: int, feed: Feed) -> None:
         self.desk = desk = traffic.layout.desks[row]
         self.stand_in, self.result = _solved(traffic, row, feed)
+        self._candidates = partial(stand_ins, traffic, row, feed)
         self.rates = self._seen = traffic.rates[desk.stops]
         self.is_split = self.stand_in.is_pooled and len(desk.classes) > 1
         is_whole = self.stand_in.is_pooled or len(desk.classes) == 1
@@ -124,11 +131,46 @@ class Answer:
         whole = self._seen @ self._means if self.is_split else self._seen[index] * self._means[index]
         return float(self._parts[index].utilization * self.rates[index] * self._means[index] / whole)
 
+    @lazy
+    def _is_fitted(self) -> bool:
+        """Whether the stand-in's times would take seconds, since a job's stay depends on those that come later."""
+        station = self.desk.station
+        is_overtaken = station.discipline == "ps" or station.speeds is not None
+        return self.result.method == "ctmc" or (self.result.method == "ldqbd" and is_overtaken)
+
+    @lazy
+    def _similar(self) -> Result | None:
+        """The best stand-in whose times have moments that are quick to find."""
+        if self.result.method != "ctmc":
+            return self.result
+        for stand_in in self._candidates():
+            with suppress(NoMethodError, AccuracyError, UnstableError):  # the next one may do
+                if not _needs_whole_chain(stand_in):
+                    return selector.solve(stand_in.queue, tol=_TOL)
+        return None
+
+    def _time(self, index: int, name: str, mean: float | None) -> Variable:
+        """The stand-in's time in the unit that gives it this mean."""
+        part, is_wait = self._parts[index], name != "sojourn_time"
+        distribution = getattr(part, name)
+
+        def positive(metrics: Metrics = part) -> float:
+            return float(metrics.wait_probability) if is_wait else 1
+
+        def like() -> tuple[Variable, float] | None:
+            if not (result := self._similar):
+                return None
+            metrics = result.of(job_class=self.desk.classes[index]) if len(result.model.class_names) > 1 else result
+            return borrowed_moments(result, getattr(metrics, name)), positive(metrics)
+
+        if self._is_fitted:
+            return fitted_time(distribution.mean() if mean is None else mean, positive, like)
+        return borrowed_time(self.result, distribution, mean, positive)
+
     def waiting_time(self, index: int, name: str) -> Variable:
         part, own = self._parts[index], self.own_delay[index]
-        distribution = getattr(part, name)
-        mean = distribution.mean() * self.delay[index] / own if 0 < own < np.inf else None
-        return borrowed_time(self.result, distribution, mean, lambda: part.wait_probability)
+        mean = getattr(part, name).mean() * self.delay[index] / own if 0 < own < np.inf else None
+        return self._time(index, name, mean)
 
     def sojourn_time(self, index: int, wait: Callable[[], Variable]) -> Variable:
         station, mean = self.desk.station, float(self.work[index] + self.delay[index])
@@ -136,12 +178,10 @@ class Answer:
         if isinstance(service, Law) and self.has_pace:
             if station.discipline == "delay":
                 return DeferredTime(mean, service.variable, DOUBLE)
-            is_changed = not self.stand_in.has_own_laws or self.delay[index] != self.own_delay[index]
+            is_changed = self._is_fitted or not self.stand_in.has_own_laws or self.delay[index] != self.own_delay[index]
             if is_changed and station.discipline in ("fcfs", "priority") and self.work[index] == self._means[index]:
                 return DeferredTime(mean, lambda: wait_and_service(wait(), service), DOUBLE, ALONE)
-        return DeferredTime(
-            mean, lambda: borrowed_time(self.result, self._parts[index].sojourn_time, mean), DOUBLE, ALONE
-        )
+        return DeferredTime(mean, lambda: self._time(index, "sojourn_time", mean), DOUBLE, ALONE)
 
     def readings(self, index: int) -> Readings:
         part, wait = self._parts[index], partial(self.waiting_time, index, "waiting_time")

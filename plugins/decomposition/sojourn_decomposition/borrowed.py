@@ -68,7 +68,7 @@ class _BorrowedCount(_Borrowed, Count):
         return self._read("pmf", n)
 
     def tail(self, length: int) -> Vector:
-        """P(N ≥ n) for n up to `length`. It goes on geometrically once it is faint, or too hard for double precision."""
+        """P(N ≥ n) for n up to `length`. It goes on geometrically once it is faint, or too hard for doubles."""
         tail = np.ones(1)
         while len(tail) <= length and (len(tail) < 3 or tail[-1] > _FAINT):
             block = np.arange(len(tail) - 1, min(2 * len(tail) + 6, length))
@@ -98,6 +98,28 @@ def borrowed_time(
         return time if time.has_shape() else time_like(known_moments(time, 3), DOUBLE, at_zero=1 - positive())
 
     return DeferredTime(own * unit, build, DOUBLE, ALONE)
+
+
+def fitted_time(mean: float, positive: Callable[[], float], like: Callable[[], tuple[Variable, float] | None]) -> Time:
+    """A time that is `positive` with some chance, and then has the moments of a similar time in another unit.
+
+    `like` gives that time and its own chance of being positive. Without one, the positive part is exponential.
+    """
+
+    def build() -> Time:
+        chance, similar = positive() or 1, like()
+        if not (similar and similar[1] > 0 and 0 < similar[0].moment(1) < math.inf):
+            return time_like([mean], DOUBLE, at_zero=1 - chance)
+        moments, weight = known_moments(similar[0], 3), chance / similar[1]
+        unit = mean / (weight * moments[0])
+        return time_like([weight * m * unit**k for k, m in enumerate(moments, 1)], DOUBLE, at_zero=1 - chance)
+
+    return DeferredTime(mean, build, DOUBLE, ALONE)
+
+
+def borrowed_moments(result: Result, distribution: Distribution) -> Variable:
+    """The time as it is, for a caller that reads only its moments."""
+    return _BorrowedTime(result, distribution)
 
 
 def borrowed_count(result: Result, distribution: Callable[[], Distribution], mean: float, kept: int = 0) -> Count:
