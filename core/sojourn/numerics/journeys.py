@@ -23,6 +23,7 @@ from sojourn.numerics.shapes import (
 
 MAX_PHASES = 600
 """The largest chain that a journey is built as. Past it the stops, and then the whole, are fitted by moments."""
+_FAINT = 1e-6
 
 
 class Walk:
@@ -200,6 +201,21 @@ def _chained(walk: Walk, parts: Sequence[Any]) -> Time:
     )
 
 
+def _tail_on_log_grid(time: Variable, floor: Number, points: Vector) -> Vector:
+    """The tail at `floor` + `points`, continued as a power law once it is faint, since far tails are costly."""
+    mean, tail = time.moment(1), time.arith.zeros(len(points))
+    start, stop = 0, max(int(np.count_nonzero(points < 4 * mean)), 2)
+    while start < len(points):
+        tail[start:stop] = time.sf(floor + points[start:stop])
+        before, last = tail[:stop][-2:]
+        if last <= _FAINT * tail[0]:
+            if last > 0:
+                tail[stop:] = [last * (last / before) ** k for k in range(1, len(points) - stop + 1)]
+            break
+        start, stop = stop, stop + 2
+    return tail
+
+
 def longest(times: Sequence[Variable], approximation: str) -> Variable:
     """The largest of independent times, fitted to the moments that a quadrature of its tail gives."""
     arith = times[0].arith
@@ -223,7 +239,7 @@ def longest(times: Sequence[Variable], approximation: str) -> Variable:
     points = scale * arith.array(np.exp(np.arange(-24, 9, step)))
     tail, head = arith.zeros(len(points)), arith.ones(len(points))
     for time in times:
-        own = time.sf(floor + points)
+        own = _tail_on_log_grid(time, floor, points)
         tail, head = tail + head * own, head * (1 - own)
     moments = [k * step * (tail @ points**k) for k in (1, 2, 3)]
 
