@@ -41,7 +41,7 @@ def run_console(block, capsys, slack):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if re.search("```(console|pycon|toml)", page.read_text())],
+    [page for page in PAGES if re.search("```(console|pycon|python|toml)", page.read_text())],
     ids=lambda page: str(page.relative_to(ROOT)),
 )
 def test_examples(page, tmp_path, monkeypatch, capsys):
@@ -57,6 +57,10 @@ def test_examples(page, tmp_path, monkeypatch, capsys):
             run_console(block, capsys, slack)
         elif language == "toml" and block.startswith("kind ="):
             assert sj.solve(sj.from_dict(tomllib.loads(block))).jobs.mean() > 0
+        elif language == "python" and "@conformance" in block:
+            assert block == (ROOT / "examples/plugin/test_mm1.py").read_text()  # the packaging test runs it
+        elif language == "python":
+            exec(block, names)
         elif language == "pycon":
             test, failures = doctest.DocTestParser().get_doctest(block, names, page.name, str(page), 0), []
             runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)

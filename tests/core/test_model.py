@@ -57,6 +57,7 @@ def test_numbers_mean_what_they_spell(tmp_path):
     (tmp_path / "law.toml").write_text('kind = "erlang"\nphases = 2\nmean = 0.10000000000000000000001\n')
     exact = arithmetic("exact")
     assert sj.load(tmp_path / "law.toml").moment(1, exact) == Fraction(1, 10) + Fraction(1, 10**23)
+    assert sj.Poisson(np.float32(0.1)) == sj.Poisson(0.1)
     assert sj.Poisson("1/3").job_rate(exact) == Fraction(1, 3)
     assert sj.PhaseType([1, 0], [[-1000.001, 1000], [0, -1]]).phase_form().exits[0] == 0.001
 

@@ -45,6 +45,8 @@ def number(value: Any) -> Written:
         value = Fraction(spelled[1]) / Fraction(spelled[2] or 1)
     elif type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
         raise ModelError(f"must be a number, not {brief(value)}")
+    elif isinstance(value, np.floating):
+        value = float(str(value))  # a short float spells its own decimal too
     if not -LARGEST <= value <= LARGEST:
         raise ModelError(f"must be finite and at most {LARGEST:g} in size, not {brief(value)}")
     if isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**53) or not isinstance(value, Rational):
