@@ -11,17 +11,18 @@ from sojourn import selector
 from sojourn.errors import AccuracyError, NoMethodError, UnstableError
 from sojourn.model import Law
 from sojourn.numerics.arith import DOUBLE, Vector
-from sojourn.numerics.distributions import Variable
+from sojourn.numerics.distributions import Atoms, Variable
 from sojourn.numerics.journeys import Walk, journey
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.shapes import DeferredTime
-from sojourn.result import Metrics, Readings, Result
-from sojourn_decomposition.borrowed import ALONE, borrowed_count, borrowed_moments, borrowed_time, fitted_time
+from sojourn.result import Distribution, Metrics, Readings, Result
+from sojourn_decomposition.borrowed import ALONE, borrowed_count, borrowed_time, fitted_time
 from sojourn_decomposition.layout import Traffic
 from sojourn_decomposition.stand_ins import Feed, StandIn, crowding, is_plain, stand_ins
 
 _TOL = 1e-5  # far below the error of the decomposition, and it spares the stations' methods their refinements
 _SECONDS = 0.5  # a simpler stand-in is preferred to one that would take longer
+_COSTLY_SHAPES = {"ctmc": 0.0, "priority": 0.05}  # above this cost of their means, their shapes take seconds
 
 
 def _quick_first(candidates: Iterator[StandIn]) -> Iterator[StandIn]:
@@ -49,8 +50,9 @@ def _solved(traffic: Traffic, row: int, feed: Feed) -> tuple[StandIn, Result]:
     raise NoMethodError(f"no method solves station {desk.name!r} alone; ask for method='simulate'", failures[0].reasons)
 
 
-def _needs_whole_chain(stand_in: StandIn) -> bool:
-    return selector.methods(stand_in.queue, tol=_TOL)[0].method == "ctmc"
+def _has_quick_shapes(stand_in: StandIn) -> bool:
+    best = selector.methods(stand_in.queue, tol=_TOL)[0]
+    return best.cost <= _COSTLY_SHAPES.get(best.method, _SECONDS)
 
 
 def wait_and_service(wait: Variable, service: Law) -> Variable:
@@ -110,19 +112,23 @@ class Answer:
 
     def counts(self, index: int | None) -> Readings:
         """Of one class, or of all."""
-        metrics, chosen = (self.result, slice(None)) if index is None else (self._parts[index], slice(index, index + 1))
+        chosen = slice(None) if index is None else slice(index, index + 1)
         station, flows = self.desk.station, (self.rates * self.admitted)[chosen]
         queued = float(flows @ self.delay[chosen])
         is_all = len(flows) == len(self.rates)
         jobs = queued + float(flows @ self.work[chosen])
+
+        def source(name: str) -> tuple[Result, Distribution]:
+            return self._shapes[1], getattr(self._shaped(index), name)
+
         return {
-            "jobs": borrowed_count(self.result, lambda: metrics.jobs, jobs, station.servers if is_all else 0),
-            "queued": borrowed_count(self.result, lambda: metrics.queued, queued if station.makes_wait else 0.0),
+            "jobs": borrowed_count(partial(source, "jobs"), jobs, station.servers if is_all else 0),
+            "queued": borrowed_count(partial(source, "queued"), queued if station.makes_wait else 0.0),
         }
 
     def wait_probability(self, index: int) -> float:
-        chance = float(self._parts[index].wait_probability) if self.delay[index] else 0.0
-        return chance if self.stand_in.shrink == 1 else float(crowding(chance, self.desk.station.servers))
+        chance = float(self._shaped(index).wait_probability) if self.delay[index] else 0.0
+        return chance if self._shapes[0].shrink == 1 else float(crowding(chance, self.desk.station.servers))
 
     def utilization(self, index: int) -> float:
         station = self.desk.station
@@ -132,44 +138,43 @@ class Answer:
         return float(self._parts[index].utilization * self.rates[index] * self._means[index] / whole)
 
     @lazy
-    def _is_fitted(self) -> bool:
-        """Whether the stand-in's times would take seconds, since a job's stay depends on those that come later."""
-        station = self.desk.station
-        is_overtaken = station.discipline == "ps" or station.speeds is not None
-        return self.result.method == "ctmc" or (self.result.method == "ldqbd" and is_overtaken)
+    def _shapes(self) -> tuple[StandIn, Result]:
+        """Whose shapes are borrowed: the stand-in's own, unless they would take seconds and a simpler one's do not."""
+        if self.result.method in _COSTLY_SHAPES and not _has_quick_shapes(self.stand_in):
+            for stand_in in self._candidates():
+                with suppress(NoMethodError, AccuracyError, UnstableError):  # the next one may do
+                    if _has_quick_shapes(stand_in):
+                        return stand_in, selector.solve(stand_in.queue, tol=_TOL)
+        return self.stand_in, self.result
+
+    def _shaped(self, index: int | None) -> Metrics:
+        result = self._shapes[1]
+        if index is None or len(result.model.class_names) == 1:
+            return result
+        return result.of(job_class=self.desk.classes[index])
 
     @lazy
-    def _similar(self) -> Result | None:
-        """The best stand-in whose times have moments that are quick to find."""
-        if self.result.method != "ctmc":
-            return self.result
-        for stand_in in self._candidates():
-            with suppress(NoMethodError, AccuracyError, UnstableError):  # the next one may do
-                if not _needs_whole_chain(stand_in):
-                    return selector.solve(stand_in.queue, tol=_TOL)
-        return None
+    def _is_fitted(self) -> bool:
+        """Whether only the moments of times are borrowed. Tails are slow where later jobs change a job's pace."""
+        station, result = self.desk.station, self._shapes[1]
+        is_overtaken = station.discipline == "ps" or station.speeds is not None
+        return result is not self.result or (result.method == "ldqbd" and is_overtaken)
 
-    def _time(self, index: int, name: str, mean: float | None) -> Variable:
+    def _time(self, index: int, name: str, mean: float) -> Variable:
         """The stand-in's time in the unit that gives it this mean."""
-        part, is_wait = self._parts[index], name != "sojourn_time"
-        distribution = getattr(part, name)
 
-        def positive(metrics: Metrics = part) -> float:
-            return float(metrics.wait_probability) if is_wait else 1
+        def build() -> Variable:
+            result, part, is_wait = self._shapes[1], self._shaped(index), name != "sojourn_time"
+            if not self._is_fitted:
+                return borrowed_time(result, getattr(part, name), mean, lambda: part.wait_probability if is_wait else 1)
+            chances = (float(part.wait_probability), self.wait_probability(index)) if is_wait else (1.0, 1.0)
+            return fitted_time(result, getattr(part, name), mean, *chances)
 
-        def like() -> tuple[Variable, float] | None:
-            if not (result := self._similar):
-                return None
-            metrics = result.of(job_class=self.desk.classes[index]) if len(result.model.class_names) > 1 else result
-            return borrowed_moments(result, getattr(metrics, name)), positive(metrics)
-
-        if self._is_fitted:
-            return fitted_time(distribution.mean() if mean is None else mean, positive, like)
-        return borrowed_time(self.result, distribution, mean, positive)
+        return DeferredTime(mean, build, DOUBLE, ALONE) if mean else Atoms.at(0, DOUBLE)
 
     def waiting_time(self, index: int, name: str) -> Variable:
         part, own = self._parts[index], self.own_delay[index]
-        mean = getattr(part, name).mean() * self.delay[index] / own if 0 < own < np.inf else None
+        mean = getattr(part, name).mean() * (self.delay[index] / own if 0 < own < np.inf else 1)
         return self._time(index, name, mean)
 
     def sojourn_time(self, index: int, wait: Callable[[], Variable]) -> Variable:
@@ -178,10 +183,11 @@ class Answer:
         if isinstance(service, Law) and self.has_pace:
             if station.discipline == "delay":
                 return DeferredTime(mean, service.variable, DOUBLE)
-            is_changed = self._is_fitted or not self.stand_in.has_own_laws or self.delay[index] != self.own_delay[index]
+            is_changed = not self.stand_in.has_own_laws or self.delay[index] != self.own_delay[index]
+            is_changed = is_changed or self._shapes[1] is not self.result
             if is_changed and station.discipline in ("fcfs", "priority") and self.work[index] == self._means[index]:
                 return DeferredTime(mean, lambda: wait_and_service(wait(), service), DOUBLE, ALONE)
-        return DeferredTime(mean, lambda: self._time(index, "sojourn_time", mean), DOUBLE, ALONE)
+        return self._time(index, "sojourn_time", mean)
 
     def readings(self, index: int) -> Readings:
         part, wait = self._parts[index], partial(self.waiting_time, index, "waiting_time")

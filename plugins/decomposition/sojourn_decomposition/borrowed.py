@@ -84,12 +84,10 @@ class _BorrowedCount(_Borrowed, Count):
         return np.append(tail, np.where(onward <= self.upper, tail[-1] * ratio ** (onward - len(tail) + 1), 0))
 
 
-def borrowed_time(
-    result: Result, distribution: Distribution, mean: float | None = None, positive: Callable[[], float] = lambda: 1
-) -> Time:
+def borrowed_time(result: Result, distribution: Distribution, mean: float, positive: Callable[[], float]) -> Time:
     """The time in the unit that gives it this mean. Where its shape is unknown, it is `positive` with some chance."""
     own = distribution.mean()
-    unit = 1 if mean is None or not 0 < own < math.inf else mean / own
+    unit = mean / own if 0 < own < math.inf else 1
     if not own * unit > 0:
         return Atoms.at(0, DOUBLE)
 
@@ -100,29 +98,20 @@ def borrowed_time(
     return DeferredTime(own * unit, build, DOUBLE, ALONE)
 
 
-def fitted_time(mean: float, positive: Callable[[], float], like: Callable[[], tuple[Variable, float] | None]) -> Time:
-    """A time that is `positive` with some chance, and then has the moments of a similar time in another unit.
+def fitted_time(result: Result, distribution: Distribution, mean: float, own_chance: float, chance: float) -> Time:
+    """A time that is positive with this `chance`, and then has the distribution's moments in another unit.
 
-    `like` gives that time and its own chance of being positive. Without one, the positive part is exponential.
+    The distribution itself is positive with `own_chance`.
     """
-
-    def build() -> Time:
-        chance, similar = positive() or 1, like()
-        if not (similar and similar[1] > 0 and 0 < similar[0].moment(1) < math.inf):
-            return time_like([mean], DOUBLE, at_zero=1 - chance)
-        moments, weight = known_moments(similar[0], 3), chance / similar[1]
-        unit = mean / (weight * moments[0])
-        return time_like([weight * m * unit**k for k, m in enumerate(moments, 1)], DOUBLE, at_zero=1 - chance)
-
-    return DeferredTime(mean, build, DOUBLE, ALONE)
+    moments = known_moments(_BorrowedTime(result, distribution), 3)
+    if not (own_chance > 0 and chance > 0 and 0 < moments[0] < math.inf):
+        return time_like([mean], DOUBLE)
+    weight = chance / own_chance
+    unit = mean / (weight * moments[0])
+    return time_like([weight * m * unit**k for k, m in enumerate(moments, 1)], DOUBLE, at_zero=1 - chance)
 
 
-def borrowed_moments(result: Result, distribution: Distribution) -> Variable:
-    """The time as it is, for a caller that reads only its moments."""
-    return _BorrowedTime(result, distribution)
-
-
-def borrowed_count(result: Result, distribution: Callable[[], Distribution], mean: float, kept: int = 0) -> Count:
+def borrowed_count(source: Callable[[], tuple[Result, Distribution]], mean: float, kept: int = 0) -> Count:
     """The count with its tail beyond `kept` jobs raised to the power that gives it this mean.
 
     A geometric tail stays geometric, as it does when a queue's variability changes or its jobs are thinned.
@@ -131,7 +120,7 @@ def borrowed_count(result: Result, distribution: Callable[[], Distribution], mea
     def build() -> Count:
         if not mean:
             return Table(np.ones(1), DOUBLE)
-        count = _BorrowedCount(result, distribution())
+        count = _BorrowedCount(*source())
         own, *second = known_moments(count, 2)
         if not count.has_shape():
             spread = second[0] / own - own - 1 if second and own else own
