@@ -8,14 +8,15 @@ from attrs import field, frozen
 
 from sojourn.errors import ModelError
 from sojourn.model import values
+from sojourn.model.phase_matrices import check_absorbing, check_density, exits_of, order_of, trimmed
 from sojourn.model.source import Source
 from sojourn.model.struct import keyed, per_arith
-from sojourn.model.values import MAX_ORDER, SLACK, Written, exact, multiplied, same_size
+from sojourn.model.values import MAX_ORDER, Written, exact, multiplied, same_size
 from sojourn.numerics import moment_match
 from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Number, Vector
 from sojourn.numerics.distributions import Variable
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import largest, least, norm, occupancy, reachable, row_sums, with_diagonal
+from sojourn.numerics.linalg import least, occupancy, with_diagonal
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 from sojourn.numerics.streams import Phases, Stream
@@ -79,58 +80,6 @@ class Law(Source):
     def scv(self) -> Any:
         """The variance over the squared mean."""
         return math.inf if self.mean == math.inf else float(self.variable().variance()) / float(self.mean) ** 2
-
-
-def _entered(initial: Vector, moves: Matrix) -> Vector:
-    return reachable(moves != 0, initial != 0)
-
-
-def _order(initial: Vector, moves: Matrix) -> int:
-    return (
-        len(initial) if np.count_nonzero(initial) == len(initial) else int(np.count_nonzero(_entered(initial, moves)))
-    )
-
-
-def _trimmed(order: int, initial: Vector, generator: Matrix, exits: Vector) -> Phases:
-    if order < len(initial):
-        kept = _entered(initial, generator)
-        initial, generator, exits = initial[kept], generator[kept][:, kept], exits[kept]
-    return Phases(initial / sum(initial.tolist()), generator, exits)
-
-
-def _shortfall(rows: Matrix, total: int) -> Vector:
-    """`total` minus each row's sum, as written. What is only the rounding of doubles counts as 0."""
-    doubles = DOUBLE.array(rows)
-    short, largest = total - doubles.sum(axis=1), abs(doubles).max(axis=1)
-    noise = abs(short) <= largest * (len(rows) * DOUBLE.eps)
-    shortfall = np.empty(len(rows), dtype=object)
-    for index, row in enumerate(rows):
-        is_zero = noise[index] and rows.dtype != object
-        shortfall[index] = 0 if is_zero else total - sum(map(exact, row[row != 0]))
-    return shortfall
-
-
-def _exits(rows: Matrix, total: int, arith: Arith) -> Vector:
-    """The shortfall of each row, by plain subtraction where that loses under two digits."""
-    if arith.native and rows.dtype != object:
-        short, sizes = total - row_sums(rows), abs(rows)
-        if least(short) * 100 > largest(sizes):
-            return short
-        if np.count_nonzero(abs(short) * 100 > sizes.max(axis=1)) == np.count_nonzero(short):
-            return short
-    return arith.array(_shortfall(rows, total))
-
-
-def _check_absorbing(field: str, initial: Vector, rows: Matrix, exits: Vector, total: int) -> None:
-    if least(exits) > 0:
-        return
-    over = exits < -SLACK * abs(DOUBLE.array(rows)).max(axis=1)
-    if over.any():
-        row = int(over.argmax())
-        raise ModelError(f"row {row} sums to {total - exits[row]:.12g}, and may not exceed {total}", field)
-    stuck = ~reachable((rows != 0).T, exits > 0)
-    if stuck.any() and (stuck := stuck & _entered(initial, rows)).any():
-        raise ModelError(f"the law never ends once it is in phase {stuck.argmax()}", field)
 
 
 @frozen(field_transformer=keyed)
@@ -280,36 +229,23 @@ class PhaseType(Law):
 
     def __attrs_post_init__(self) -> None:
         same_size("initial", self.initial, "generator", self.generator)
-        _check_absorbing("generator", self.initial, self.generator, self._exits(), 0)
+        check_absorbing("generator", self.initial, self.generator, self._exits(), 0)
 
     @per_arith
     def _exits(self, arith: Arith) -> Vector:
-        return _exits(self.generator, 0, arith)
+        return exits_of(self.generator, 0, arith)
 
     @lazy
     def order(self) -> int:
-        return _order(self.initial, self.generator)
+        return order_of(self.initial, self.generator)
 
     def _phases(self, arith: Arith) -> Phases:
         exits = self._exits(arith)
         exits = exits if least(exits) >= 0 else np.maximum(exits, arith.zero)
-        return _trimmed(self.order, arith.array(self.initial), with_diagonal(arith.array(self.generator), exits), exits)
+        return trimmed(self.order, arith.array(self.initial), with_diagonal(arith.array(self.generator), exits), exits)
 
     def scaled(self, factor: Written) -> Self:
         return self.replace(generator=multiplied(self.generator, 1 / exact(factor)))
-
-
-def check_density(field: str, initial: Vector, generator: Matrix) -> None:
-    """Refuses a matrix-exponential form that does not decay or whose density goes negative on a fine grid."""
-    eigenvalues = np.linalg.eigvals(generator)
-    slowest = -eigenvalues.real.max()
-    if slowest <= 1e-14 * norm(generator):
-        raise ModelError(f"every eigenvalue needs a negative real part, but one has {-slowest:.3g}", field)
-    horizon = (len(initial) + 20) / slowest
-    grid = np.concatenate([np.linspace(0, horizon, 512), np.geomspace(0.01 / norm(generator), horizon, 256)])
-    density = MatrixExponentialTime(initial, generator, DOUBLE, tol=math.inf).pdf(grid)
-    if density.min() < -SLACK * abs(initial).sum() * norm(generator):
-        raise ModelError(f"this is no law: its density is {density.min():.3g} at {grid[density.argmin()]:.3g}", field)
 
 
 @frozen(field_transformer=keyed)
@@ -327,11 +263,11 @@ class MatrixExponential(Law):
 
     @lazy
     def order(self) -> int:
-        return _order(self.initial, self.generator)
+        return order_of(self.initial, self.generator)
 
     def _phases(self, arith: Arith) -> Phases:
-        return _trimmed(
-            self.order, arith.array(self.initial), arith.array(self.generator), _exits(self.generator, 0, arith)
+        return trimmed(
+            self.order, arith.array(self.initial), arith.array(self.generator), exits_of(self.generator, 0, arith)
         )
 
     def scaled(self, factor: Written) -> Self:
@@ -431,13 +367,13 @@ class DiscretePhaseType(_Slots):
 
     def __attrs_post_init__(self) -> None:
         same_size("initial", self.initial, "transitions", self.transitions)
-        _check_absorbing("transitions", self.initial, self.transitions, _exits(self.transitions, 1, DOUBLE), 1)
+        check_absorbing("transitions", self.initial, self.transitions, exits_of(self.transitions, 1, DOUBLE), 1)
 
     @lazy
     def order(self) -> int:
-        return _order(self.initial, self.transitions)
+        return order_of(self.initial, self.transitions)
 
     def _phases(self, arith: Arith) -> Phases:
-        transitions, exits = arith.array(self.transitions), _exits(self.transitions, 1, arith)
+        transitions, exits = arith.array(self.transitions), exits_of(self.transitions, 1, arith)
         excess = np.minimum(exits, arith.zero)  # within the slack that a row sum is allowed
-        return _trimmed(self.order, arith.array(self.initial), transitions / (1 - excess)[:, None], exits - excess)
+        return trimmed(self.order, arith.array(self.initial), transitions / (1 - excess)[:, None], exits - excess)

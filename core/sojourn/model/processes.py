@@ -11,7 +11,7 @@ from attrs import field, frozen
 
 from sojourn.errors import ModelError
 from sojourn.model import values
-from sojourn.model.laws import check_density
+from sojourn.model.phase_matrices import check_density
 from sojourn.model.source import Source
 from sojourn.model.struct import keyed, per_arith
 from sojourn.model.values import SLACK, Written, exact, multiplied, same_size
