@@ -48,7 +48,7 @@ def test_a_join_does_not_read_far_tails():
     assert longest([task, task], "fitted").moment(1) == pytest.approx(1.5, rel=1e-6)
 
 
-@pytest.mark.parametrize("mean", [0.57, 0.9, 1.17, 1.39])
+@pytest.mark.parametrize("mean", [0.4, 0.7, 0.8, 1.1])
 def test_closed_jobs_with_a_server_each_do_not_wait(mean):
     stations = {"a": {"service": sj.Lognormal(0, 1).scaled(mean), "servers": 3}, "b": {"service": sj.Erlang(2, 3)}}
     routes = [sj.Route("c", "a", "b"), sj.Route("c", "b", "a")]

@@ -14,7 +14,7 @@ from sojourn.numerics.arith import DOUBLE, Vector
 from sojourn.numerics.distributions import Atoms, Variable
 from sojourn.numerics.journeys import Walk, journey
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.shapes import DeferredTime
+from sojourn.numerics.shapes import DeferredCount, DeferredTime, count_like
 from sojourn.result import Distribution, Metrics, Readings, Result
 from sojourn_decomposition.borrowed import ALONE, borrowed_count, borrowed_time, fitted_time
 from sojourn_decomposition.layout import Traffic
@@ -121,10 +121,17 @@ class Answer:
         def source(name: str) -> tuple[Result, Distribution]:
             return self._shapes[1], getattr(self._shaped(index), name)
 
-        return {
-            "jobs": borrowed_count(partial(source, "jobs"), jobs, station.servers if is_all else 0),
-            "queued": borrowed_count(partial(source, "queued"), queued if station.makes_wait else 0.0),
-        }
+        waiting = borrowed_count(partial(source, "queued"), queued if station.makes_wait else 0.0)
+
+        def present() -> Variable:
+            if self._shapes[0].shrink == 1:
+                return borrowed_count(partial(source, "jobs"), jobs, station.servers if is_all else 0)
+            # Merged servers hold one job, so the busy ones vary, and vary with the queue, as they do in M/M/c.
+            busy, load = jobs - queued, float(self.rates @ self.work) / station.servers
+            spread = busy * (1 - crowding(load, station.servers)) + 2 * queued * busy * (1 / load - 1)
+            return count_like(jobs, spread + waiting.variance(), DOUBLE)
+
+        return {"jobs": DeferredCount(jobs, present, DOUBLE, ALONE), "queued": waiting}
 
     def wait_probability(self, index: int) -> float:
         chance = float(self._shaped(index).wait_probability) if self.delay[index] else 0.0

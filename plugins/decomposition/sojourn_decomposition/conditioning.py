@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from sojourn.numerics.arith import DOUBLE, Vector
-from sojourn.numerics.distributions import Table, Variable
+from sojourn.numerics.distributions import Atoms, Table, Variable
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.product_form import ClosedNetwork, Grid
 from sojourn.numerics.shapes import DeferredCount, DeferredTime, count_like, time_like
@@ -158,13 +158,13 @@ class _Conditioned(Answer):
         return float(busy * (self.rates * self.work)[index] / (self.rates @ self.work)) / self.desk.station.servers
 
     def waiting_time(self, index: int, name: str) -> Variable:
-        mean = float(self.delay[index]) * self.desk.station.makes_wait
+        chances, mean = self._ahead(index), float(self.delay[index])
+        if not chances[1:].any():  # any delay is then the residue of the fixed point
+            return Atoms.at(0, DOUBLE)
 
         def build() -> Variable:
-            chances = self._ahead(index)
             ahead = np.arange(len(chances))
-            if not (first := float(chances @ ahead)) > 0:  # nobody waits, so the mean is rounding
-                return time_like([mean], DOUBLE)
+            first = float(chances @ ahead)
             scv = 1 + (self.scv - 1) / math.sqrt(self.desk.station.servers)
             second = (chances @ ahead**2 / first + scv) * mean * (mean / first)
             return time_like([mean, second], DOUBLE, at_zero=float(chances[0]))
