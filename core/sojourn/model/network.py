@@ -25,7 +25,9 @@ def _classes(value: Any) -> Mapping[str, JobClass]:
 
 
 def _stations(value: Any) -> Mapping[str, Node]:
-    return values.named(lambda entry: build(entry, (Station, Fork, Join, RoundRobin, Router), "a station", Station), value)
+    return values.named(
+        lambda entry: build(entry, (Station, Fork, Join, RoundRobin, Router), "a station", Station), value
+    )
 
 
 def _routes(value: Any) -> tuple[Route, ...]:

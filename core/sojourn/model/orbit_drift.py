@@ -44,7 +44,7 @@ def orbit_growth(queue: Queue, arith: Arith) -> Number:
         return _single_server_growth(queue, arith)
     orbit = blocks.OrbitBlocks(queue, arith)
     moves, is_open = sum(orbit.fixed.values(), arith.zero), orbit.successes.sum(axis=1)
-    joining = sum(jump * block.sum(axis=1) for jump, block in orbit.fixed.items())
+    joining = np.sum([jump * block.sum(axis=1) for jump, block in orbit.fixed.items()], axis=0)
     if orbit.retrial.policy == "constant":
         phase = stationary_near(moves + orbit.rate * orbit.successes, likely_state(orbit), arith)
         return phase @ joining / (orbit.rate * (phase @ is_open))

@@ -170,7 +170,7 @@ class Thinned(Count):
         self.count, self.share, self.arith = count, share, count.arith
 
     @property
-    def upper(self) -> Number:  # type: ignore[override]
+    def upper(self) -> Number:
         return self.count.upper
 
     def moment(self, order: int) -> Number:

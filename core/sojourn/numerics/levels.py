@@ -59,7 +59,7 @@ class Levels(NamedTuple):
         starts = list(accumulate(map(len, self.vectors[:-1]), initial=0))
         return np.add.reduceat(np.concatenate(self.vectors), starts)
 
-    def count(self) -> Count:
+    def count(self) -> Count:  # type: ignore[override]
         """The distribution of the level."""
         if self.tail is None:
             return Table(self.masses(), self.arith, self.bottom)
@@ -204,7 +204,7 @@ def _within(
         elif descent is None or target <= top:
             add_block(blocks, bottom if target <= bottom else top, block)
     visits = [] if descent is None else _first_visits(row, top - source, descent)
-    if visits:
+    if visits and descent is not None:
         add_block(blocks, top, product(visits[0], descent))
     return blocks, visits
 
