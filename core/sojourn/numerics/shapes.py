@@ -9,7 +9,7 @@ import numpy as np
 
 from sojourn.errors import AccuracyError
 from sojourn.numerics import moment_match
-from sojourn.numerics.arith import Arith, Number, Vector
+from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.distributions import Atoms, Count, Table, Time, Unavailable, Variable
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.levels import scaled_products
@@ -188,3 +188,14 @@ def count_like(mean: Number, variance: Number, arith: Arith, *, first: int = 0, 
         weights = weights * (1 - narrow)
         weights[whole : whole + 2] += narrow * arith.array([whole + 1 - mean, mean - whole])
     return Table(weights, arith, first)
+
+
+def thinned(table: Matrix, share: Number) -> Matrix:
+    """The first axis counts jobs, of which each is kept with probability `share`."""
+    if share >= 1:
+        return table
+    kept = 0 * table
+    for done, row in enumerate(table[::-1]):
+        kept[1 : done + 1] = kept[1 : done + 1] * (1 - share) + kept[:done] * share
+        kept[0] = kept[0] * (1 - share) + row
+    return kept

@@ -10,7 +10,7 @@ from sojourn.model import Feature, Queue
 from sojourn.model.closed_forms import closed_form
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.distributions import Count, CountMoments, Table, Time, mixture
-from sojourn.numerics.shapes import DeferredCount
+from sojourn.numerics.shapes import DeferredCount, thinned
 from sojourn.result import Solution
 from sojourn.result.solution import Readings
 from sojourn_finite import MIXTURE, is_exact
@@ -31,10 +31,7 @@ def _places(marks: Sequence[Matrix]) -> Matrix:
 
 def _thinned(probabilities: Vector, share: Number, arith: Arith) -> Count:
     """Each job is kept with probability `share`."""
-    kept = arith.zeros(int(np.flatnonzero(probabilities > 0)[-1]) + 1)
-    for probability in probabilities[len(kept) - 1 :: -1]:
-        kept[1:], kept[0] = kept[1:] * (1 - share) + kept[:-1] * share, kept[0] * (1 - share) + probability
-    return Table(kept, arith)
+    return Table(thinned(probabilities[: np.flatnonzero(probabilities > 0)[-1] + 1], share), arith)
 
 
 class _Queue:

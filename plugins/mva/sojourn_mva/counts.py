@@ -1,4 +1,4 @@
-"""The counts that product form is made of: thinned tables, runs of geometric counts, and their sums."""
+"""The counts that product form is made of: tables, runs of geometric counts, and their sums."""
 
 import math
 from collections.abc import Sequence
@@ -14,17 +14,6 @@ from sojourn.numerics.poisson_count import PoissonCount
 from sojourn.numerics.shapes import DeferredCount, undeferred
 
 MAX_ORDER = 4000
-
-
-def thinned(table: Matrix, share: Number) -> Matrix:
-    """The first axis counts jobs, of which each is kept with probability `share`."""
-    if share >= 1:
-        return table
-    kept = 0 * table
-    for done, row in enumerate(table[::-1]):
-        kept[1 : done + 1] = kept[1 : done + 1] * (1 - share) + kept[:done] * share
-        kept[0] = kept[0] * (1 - share) + row
-    return kept
 
 
 def less_one(table: Matrix, totals: Vector) -> Matrix:

@@ -8,9 +8,9 @@ from sojourn.model.routing import Stop
 from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.distributions import Atoms, Count, Table, Time
 from sojourn.numerics.poisson_count import PoissonCount
-from sojourn.numerics.shapes import DeferredCount, DeferredTime, count_like, known_moments, time_like
+from sojourn.numerics.shapes import DeferredCount, DeferredTime, count_like, known_moments, thinned, time_like
 from sojourn.result import Readings
-from sojourn_mva.counts import IndependentSum, all_jobs, less_one, open_jobs, thinned
+from sojourn_mva.counts import IndependentSum, all_jobs, less_one, open_jobs
 from sojourn_mva.form import ProductForm
 from sojourn_mva.times import stages
 
