@@ -6,8 +6,9 @@ from scipy import integrate, linalg, stats
 import sojourn as sj
 from sojourn.model.base import law as as_law
 from sojourn.numerics.arith import arithmetic
-from sojourn.numerics.law_integrals import matrix_integral, poisson_weights
-from sojourn.numerics.quadrature import light_tail_rate
+from sojourn.numerics.law_integrals import mixed_poisson, oscillation, rule_integral
+from sojourn.numerics.linalg import norm
+from sojourn.numerics.quadrature import UNDERFLOW, light_tail_rate, quadrature
 from sojourn.numerics.transforms import spectrum
 
 LAWS = [
@@ -28,6 +29,11 @@ LAWS = [
     stats.fisk(2.5),
     stats.beta(0.5, 2),
 ]
+
+
+def matrix_integral(time, generator):
+    angle = oscillation(np.linalg.eigvals(generator.astype(float)))
+    return rule_integral(quadrature(time, norm(generator), angle=angle), generator, time.arith)
 
 
 def expectation(time, function):
@@ -61,7 +67,7 @@ def test_matrix_integrals_and_poisson_weights_match_the_transform(law):
     np.testing.assert_allclose(
         matrix_integral(time, generator), (vectors * scalars @ linalg.inv(vectors)).real, atol=1e-12
     )
-    weights = poisson_weights(time, 3.0, 60)
+    weights = mixed_poisson(quadrature(time, 3.0, steps=60, depth=UNDERFLOW), 3.0, 60, time.arith)
     expected = expectation(time, lambda x: stats.poisson.pmf(np.arange(60)[:, None], 3 * x))
     np.testing.assert_allclose(weights, expected, rtol=1e-8, atol=1e-11)
 

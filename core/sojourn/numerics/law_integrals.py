@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
-from sojourn.numerics.distributions import Time
 from sojourn.numerics.linalg import is_markovian, norm
-from sojourn.numerics.quadrature import UNDERFLOW, Rule, digits_of, quadrature
+from sojourn.numerics.quadrature import Rule, digits_of
 
 _ENTRIES = 2**20
 
@@ -39,11 +38,6 @@ def mixed_poisson(rule: Rule, rate: Number, count: int, arith: Arith) -> Vector:
     return sum(
         (rule.weights[p] @ poisson_table(rate * rule.nodes[p], count, arith) for p in pieces), arith.zeros(count)
     )
-
-
-def poisson_weights(law: Time, rate: Number, count: int) -> Vector:
-    """The probabilities of 0 to `count` - 1 Poisson events during a time of this law, each with its digits."""
-    return mixed_poisson(quadrature(law, float(rate), steps=count, depth=UNDERFLOW), rate, count, law.arith)
 
 
 class Chain(NamedTuple):
@@ -149,9 +143,3 @@ def rule_integral(rule: Rule, generator: Matrix, arith: Arith) -> Matrix:
     """Σ weights · exp(generator · nodes)."""
     chain = Chain.of(generator, arith)
     return integrate(chain, rule, 32 if chain.is_markovian else 1, digits_of(arith) + 4)[0]
-
-
-def matrix_integral(law: Time, generator: Matrix) -> Matrix:
-    """∫ exp(generator · x) dF(x), for a real matrix whose exponential stays bounded."""
-    angle = oscillation(np.linalg.eigvals(generator.astype(float)))
-    return rule_integral(quadrature(law, norm(generator), angle=angle), generator, law.arith)
