@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import pluggy
 
 from sojourn.model import Feature, Model
+from sojourn.model.features import unhandled
 from sojourn.model.values import Written
 from sojourn.numerics.arith import DOUBLE, Arith
 from sojourn.result import Solution
@@ -99,7 +100,7 @@ def _other_kind(method: str, needed: str, found: str) -> Verdict:
 
 @lru_cache(maxsize=1024)
 def _unhandled(method: str, extra: frozenset[Feature]) -> Verdict:
-    return Verdict.refuse(method, f"does not handle {', '.join(feature for feature in Feature if feature in extra)}")
+    return Verdict.refuse(method, unhandled(extra))
 
 
 def too_large(method: str, size: str, needed_bytes: float, advice: str = "use fewer phases") -> Verdict | None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from sojourn.model.features import Feature
+from sojourn.model.features import MARKOVIAN, SERVICE_PROCESS, Feature, unhandled
 from sojourn.model.laws import Law
 from sojourn.model.queue import Queue
 from sojourn.numerics.arith import Arith, Matrix, Vector
@@ -22,26 +22,16 @@ from sojourn.numerics.linalg import kron, off_diagonal, with_diagonal
 from sojourn.numerics.multiset import Servers, multiset_count
 from sojourn.numerics.streams import Phases
 
-HANDLES = frozenset(
-    {
-        Feature.NON_POISSON,
-        Feature.CORRELATED_ARRIVALS,
-        Feature.BATCH_ARRIVALS,
-        Feature.NON_EXPONENTIAL,
-        Feature.CORRELATED_SERVICE,
-        Feature.BATCH_SERVICE,
-        Feature.RUNNING_SERVICE,
-        Feature.CLASSES,
-        Feature.SERVERS,
-        Feature.SPEEDS,
-        Feature.CAPACITY,
-        Feature.SHARING,
-        Feature.DELAY,
-        Feature.PATIENCE,
-        Feature.RETRIAL,
-    }
-)
-_PROCESS = frozenset({Feature.CORRELATED_SERVICE, Feature.BATCH_SERVICE})
+HANDLES = MARKOVIAN | {
+    Feature.CLASSES,
+    Feature.SERVERS,
+    Feature.SPEEDS,
+    Feature.CAPACITY,
+    Feature.SHARING,
+    Feature.DELAY,
+    Feature.PATIENCE,
+    Feature.RETRIAL,
+}
 _AT_ONCE = frozenset({Feature.SERVERS, Feature.SHARING, Feature.DELAY})
 
 
@@ -49,16 +39,16 @@ def refusal(queue: Queue) -> str:
     """Why this queue has no blocks here; empty if it has."""
     features = queue.features
     if extra := features - HANDLES:
-        return f"does not handle {', '.join(feature for feature in Feature if feature in extra)}"
+        return unhandled(extra)
     if queue.retrial and queue.discipline == "delay" and queue.capacity is None:
         return "needs a capacity for a delay station to have an orbit"
-    if features & _PROCESS and features & _AT_ONCE:
+    if features & SERVICE_PROCESS and features & _AT_ONCE:
         return "handles a service process only on one server that takes jobs in order"
     return ""
 
 
 def _is_law(queue: Queue) -> bool:
-    return queue.features.isdisjoint(_PROCESS)
+    return queue.features.isdisjoint(SERVICE_PROCESS)
 
 
 def service_phases(service: Any, arith: Arith) -> Phases:

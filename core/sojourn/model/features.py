@@ -49,3 +49,25 @@ class Feature(StrEnum):
 
     TRANSIENT = "transient analysis"
     PASSAGE = "first-passage times"
+
+
+MARKOVIAN = frozenset(
+    {
+        Feature.NON_POISSON,
+        Feature.CORRELATED_ARRIVALS,
+        Feature.BATCH_ARRIVALS,
+        Feature.NON_EXPONENTIAL,
+        Feature.CORRELATED_SERVICE,
+        Feature.BATCH_SERVICE,
+        Feature.RUNNING_SERVICE,
+    }
+)
+"""Arrivals and service that a BMAP can describe. A new feature stays out of it, so that each method has to opt in."""
+
+SERVICE_PROCESS = frozenset({Feature.CORRELATED_SERVICE, Feature.BATCH_SERVICE})
+"""Service that no single law describes."""
+
+
+def unhandled(extra: frozenset[Feature]) -> str:
+    """The reason for refusing these features."""
+    return f"does not handle {', '.join(feature for feature in Feature if feature in extra)}"

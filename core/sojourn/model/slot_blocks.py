@@ -9,7 +9,7 @@ from functools import cache, reduce
 import numpy as np
 
 from sojourn.model.blocks import service_phases
-from sojourn.model.features import Feature
+from sojourn.model.features import MARKOVIAN, SERVICE_PROCESS, Feature, unhandled
 from sojourn.model.queue import Queue
 from sojourn.numerics.arith import Arith, Matrix, Vector
 from sojourn.numerics.lazy import lazy
@@ -18,27 +18,14 @@ from sojourn.numerics.linalg import kron
 from sojourn.numerics.multiset import Servers, multiset_count
 from sojourn.numerics.streams import Phases, Stream
 
-HANDLES = frozenset(
-    {
-        Feature.SLOTS,
-        Feature.NON_POISSON,
-        Feature.CORRELATED_ARRIVALS,
-        Feature.BATCH_ARRIVALS,
-        Feature.NON_EXPONENTIAL,
-        Feature.CORRELATED_SERVICE,
-        Feature.BATCH_SERVICE,
-        Feature.RUNNING_SERVICE,
-        Feature.SERVERS,
-        Feature.CAPACITY,
-    }
-)
+HANDLES = MARKOVIAN | {Feature.SLOTS, Feature.SERVERS, Feature.CAPACITY}
 
 
 def refusal(queue: Queue) -> str:
     """Why this slotted queue has no blocks here; empty if it has."""
     if extra := queue.features - HANDLES:
-        return f"does not handle {', '.join(feature for feature in Feature if feature in extra)} in slotted time"
-    if queue.servers > 1 and not queue.features.isdisjoint({Feature.CORRELATED_SERVICE, Feature.BATCH_SERVICE}):
+        return f"{unhandled(extra)} in slotted time"
+    if queue.servers > 1 and not queue.features.isdisjoint(SERVICE_PROCESS):
         return "handles a service process only on one server"
     return ""
 

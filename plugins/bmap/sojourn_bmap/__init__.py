@@ -2,6 +2,7 @@
 
 from sojourn.hooks import Options, Verdict, hookimpl, screen, too_large
 from sojourn.model import BMAP, Feature, Model, Queue
+from sojourn.model.features import MARKOVIAN
 from sojourn.numerics import skip_free
 from sojourn.numerics.arith import Arith
 from sojourn.result import Solution
@@ -14,18 +15,7 @@ ABOUT = {
     }
 }
 
-HANDLES = frozenset(
-    {
-        Feature.NON_POISSON,
-        Feature.CORRELATED_ARRIVALS,
-        Feature.BATCH_ARRIVALS,
-        Feature.NON_EXPONENTIAL,
-        Feature.CORRELATED_SERVICE,
-        Feature.BATCH_SERVICE,
-        Feature.RUNNING_SERVICE,
-        Feature.CLASSES,
-    }
-)
+HANDLES = MARKOVIAN | {Feature.CLASSES}
 MAX_BATCH = 10_000
 _NOT_SMALL = 0.021
 _NOT_TEXTBOOK = frozenset({Feature.NON_EXPONENTIAL, Feature.BATCH_SERVICE})

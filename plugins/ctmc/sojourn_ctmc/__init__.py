@@ -4,6 +4,7 @@ from typing import Any
 
 from sojourn.hooks import Options, Verdict, hookimpl, screen, too_large
 from sojourn.model import Feature, Model, Network, Queue
+from sojourn.model.features import MARKOVIAN, SERVICE_PROCESS
 from sojourn.numerics.arith import Arith
 from sojourn.result import Solution
 from sojourn_ctmc import cuts, sizing
@@ -17,40 +18,30 @@ ABOUT = {
     }
 }
 
-_HANDLES = frozenset(
-    {
-        Feature.NON_POISSON,
-        Feature.CORRELATED_ARRIVALS,
-        Feature.BATCH_ARRIVALS,
-        Feature.NON_EXPONENTIAL,
-        Feature.CORRELATED_SERVICE,
-        Feature.BATCH_SERVICE,
-        Feature.RUNNING_SERVICE,
-        Feature.CLASSES,
-        Feature.CLASS_SERVICE,
-        Feature.CLASS_PROCESS,
-        Feature.SERVERS,
-        Feature.SPEEDS,
-        Feature.CAPACITY,
-        Feature.CLASS_CAPACITY,
-        Feature.SHARING,
-        Feature.DELAY,
-        Feature.PRIORITY,
-        Feature.PREEMPTION,
-        Feature.PATIENCE,
-        Feature.NON_EXPONENTIAL_PATIENCE,
-        Feature.CLASS_PATIENCE,
-        Feature.RETRIAL,
-        Feature.OPEN,
-        Feature.CLOSED,
-        Feature.CLASS_SWITCHING,
-        Feature.ROUND_ROBIN,
-        Feature.ROUTERS,
-        Feature.BLOCKING,
-        Feature.TRANSIENT,
-    }
-)
-_PROCESS = frozenset({Feature.CORRELATED_SERVICE, Feature.BATCH_SERVICE})
+_HANDLES = MARKOVIAN | {
+    Feature.CLASSES,
+    Feature.CLASS_SERVICE,
+    Feature.CLASS_PROCESS,
+    Feature.SERVERS,
+    Feature.SPEEDS,
+    Feature.CAPACITY,
+    Feature.CLASS_CAPACITY,
+    Feature.SHARING,
+    Feature.DELAY,
+    Feature.PRIORITY,
+    Feature.PREEMPTION,
+    Feature.PATIENCE,
+    Feature.NON_EXPONENTIAL_PATIENCE,
+    Feature.CLASS_PATIENCE,
+    Feature.RETRIAL,
+    Feature.OPEN,
+    Feature.CLOSED,
+    Feature.CLASS_SWITCHING,
+    Feature.ROUND_ROBIN,
+    Feature.ROUTERS,
+    Feature.BLOCKING,
+    Feature.TRANSIENT,
+}
 _NO_OWN_SERVER = frozenset({Feature.SHARING, Feature.DELAY, Feature.PREEMPTION, Feature.BLOCKING})
 BRUTE_FORCE = True
 _MOST_CUTS = 4
@@ -102,8 +93,10 @@ def _obstacle(model: Queue | Network, options: Options) -> str:
     if options.initial_jobs and Feature.CLOSED in model.features and Feature.OPEN not in model.features:
         return "a closed network starts with its populations, and takes no initial_jobs"
     by_station = [model.features] if isinstance(model, Queue) else model.station_features.values()
-    if not model.features.isdisjoint(_PROCESS):
-        if Feature.BLOCKING in model.features or any(own & _PROCESS and own & _NO_OWN_SERVER for own in by_station):
+    if not model.features.isdisjoint(SERVICE_PROCESS):
+        if Feature.BLOCKING in model.features or any(
+            own & SERVICE_PROCESS and own & _NO_OWN_SERVER for own in by_station
+        ):
             return "handles a service process only without sharing, preemption and blocking"
         if isinstance(model, Network) and {Feature.BATCH_SERVICE, Feature.CLASSES} <= model.features:
             return "handles batch service in a network only with one class"

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from sojourn.hooks import Options, Verdict, hookimpl, screen
 from sojourn.model import Feature, Model, Network
+from sojourn.model.features import MARKOVIAN
 from sojourn.result import Solution
 
 _ACCEPTS = "networks in continuous time whose closed jobs never block"
@@ -44,43 +45,34 @@ MAX_STOPS = 4_000
 MAX_SPECTRAL_STOPS = 1_000
 _MAX_CONVOLUTION = 4e6
 
-_HANDLES = frozenset(
-    {
-        Feature.NON_POISSON,
-        Feature.CORRELATED_ARRIVALS,
-        Feature.BATCH_ARRIVALS,
-        Feature.GENERAL_ARRIVALS,
-        Feature.RATIONAL_ARRIVALS,
-        Feature.NON_EXPONENTIAL,
-        Feature.CORRELATED_SERVICE,
-        Feature.BATCH_SERVICE,
-        Feature.GENERAL_SERVICE,
-        Feature.RATIONAL_SERVICE,
-        Feature.RUNNING_SERVICE,
-        Feature.CLASSES,
-        Feature.CLASS_SERVICE,
-        Feature.CLASS_PROCESS,
-        Feature.SERVERS,
-        Feature.SPEEDS,
-        Feature.CAPACITY,
-        Feature.CLASS_CAPACITY,
-        Feature.SHARING,
-        Feature.DELAY,
-        Feature.PRIORITY,
-        Feature.PREEMPTION,
-        Feature.PATIENCE,
-        Feature.NON_EXPONENTIAL_PATIENCE,
-        Feature.GENERAL_PATIENCE,
-        Feature.CLASS_PATIENCE,
-        Feature.RETRIAL,
-        Feature.OPEN,
-        Feature.CLOSED,
-        Feature.CLASS_SWITCHING,
-        Feature.FORKS,
-        Feature.ROUND_ROBIN,
-        Feature.ROUTERS,
-    }
-)
+_HANDLES = MARKOVIAN | {
+    Feature.GENERAL_ARRIVALS,
+    Feature.RATIONAL_ARRIVALS,
+    Feature.GENERAL_SERVICE,
+    Feature.RATIONAL_SERVICE,
+    Feature.CLASSES,
+    Feature.CLASS_SERVICE,
+    Feature.CLASS_PROCESS,
+    Feature.SERVERS,
+    Feature.SPEEDS,
+    Feature.CAPACITY,
+    Feature.CLASS_CAPACITY,
+    Feature.SHARING,
+    Feature.DELAY,
+    Feature.PRIORITY,
+    Feature.PREEMPTION,
+    Feature.PATIENCE,
+    Feature.NON_EXPONENTIAL_PATIENCE,
+    Feature.GENERAL_PATIENCE,
+    Feature.CLASS_PATIENCE,
+    Feature.RETRIAL,
+    Feature.OPEN,
+    Feature.CLOSED,
+    Feature.CLASS_SWITCHING,
+    Feature.FORKS,
+    Feature.ROUND_ROBIN,
+    Feature.ROUTERS,
+}
 _UNCALIBRATED = frozenset(
     {
         Feature.CAPACITY,

@@ -5,6 +5,7 @@ from typing import Any
 
 from sojourn.hooks import Options, Verdict, hookimpl, screen
 from sojourn.model import Chain, Feature, ForkJoin, Law, Model, Network, Queue
+from sojourn.model.features import MARKOVIAN
 from sojourn.numerics.arith import Arith
 from sojourn.result import Solution
 from sojourn.result.solution import METRICS
@@ -24,47 +25,38 @@ MAX_BRANCHES = 10_000
 MAX_COPIES = 100_000
 MAX_SNAPSHOTS = 200_000
 
-_HANDLES = frozenset(
-    {
-        Feature.NON_POISSON,
-        Feature.CORRELATED_ARRIVALS,
-        Feature.BATCH_ARRIVALS,
-        Feature.GENERAL_ARRIVALS,
-        Feature.RATIONAL_ARRIVALS,
-        Feature.NON_EXPONENTIAL,
-        Feature.CORRELATED_SERVICE,
-        Feature.BATCH_SERVICE,
-        Feature.GENERAL_SERVICE,
-        Feature.RATIONAL_SERVICE,
-        Feature.RUNNING_SERVICE,
-        Feature.CLASSES,
-        Feature.CLASS_SERVICE,
-        Feature.CLASS_PROCESS,
-        Feature.SERVERS,
-        Feature.SPEEDS,
-        Feature.CAPACITY,
-        Feature.CLASS_CAPACITY,
-        Feature.SHARING,
-        Feature.DELAY,
-        Feature.PRIORITY,
-        Feature.PREEMPTION,
-        Feature.PATIENCE,
-        Feature.NON_EXPONENTIAL_PATIENCE,
-        Feature.GENERAL_PATIENCE,
-        Feature.CLASS_PATIENCE,
-        Feature.RETRIAL,
-        Feature.SLOTS,
-        Feature.OPEN,
-        Feature.CLOSED,
-        Feature.CLASS_SWITCHING,
-        Feature.FORKS,
-        Feature.ROUND_ROBIN,
-        Feature.ROUTERS,
-        Feature.BLOCKING,
-        Feature.TRANSIENT,
-        Feature.PASSAGE,
-    }
-)
+_HANDLES = MARKOVIAN | {
+    Feature.GENERAL_ARRIVALS,
+    Feature.RATIONAL_ARRIVALS,
+    Feature.GENERAL_SERVICE,
+    Feature.RATIONAL_SERVICE,
+    Feature.CLASSES,
+    Feature.CLASS_SERVICE,
+    Feature.CLASS_PROCESS,
+    Feature.SERVERS,
+    Feature.SPEEDS,
+    Feature.CAPACITY,
+    Feature.CLASS_CAPACITY,
+    Feature.SHARING,
+    Feature.DELAY,
+    Feature.PRIORITY,
+    Feature.PREEMPTION,
+    Feature.PATIENCE,
+    Feature.NON_EXPONENTIAL_PATIENCE,
+    Feature.GENERAL_PATIENCE,
+    Feature.CLASS_PATIENCE,
+    Feature.RETRIAL,
+    Feature.SLOTS,
+    Feature.OPEN,
+    Feature.CLOSED,
+    Feature.CLASS_SWITCHING,
+    Feature.FORKS,
+    Feature.ROUND_ROBIN,
+    Feature.ROUTERS,
+    Feature.BLOCKING,
+    Feature.TRANSIENT,
+    Feature.PASSAGE,
+}
 
 
 @hookimpl
