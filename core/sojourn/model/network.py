@@ -1,6 +1,8 @@
 """Networks of stations."""
 
+import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, ClassVar, Self
 
 from attrs import field, frozen
@@ -18,6 +20,8 @@ from sojourn.model.struct import build, keyed, per_arith
 from sojourn.model.values import Written
 from sojourn.numerics.arith import DOUBLE, Arith, Number
 from sojourn.numerics.lazy import lazy
+
+_ROUTING = {Fork: Feature.FORKS, RoundRobin: Feature.ROUND_ROBIN, Router: Feature.ROUTERS}
 
 
 def _classes(value: Any) -> Mapping[str, JobClass]:
@@ -49,18 +53,24 @@ class Network(Model):
     slot_length: Written = field(default=None, converter=values.positive, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
-        sources = [(f"classes.{name}.arrival", self.classes[name].arrival) for name in self.open_classes]
+        visitors = self.routing.visitors
         for name, station in self.queues.items():
-            visiting = self.routing.visitors[name]
             try:
-                station._check_classes(visiting, self.classes)
-                self._check_closed_stay(name, station)
+                station._check_classes(visitors[name], self.classes)
+                if station.patience or station.retrial:
+                    self._check_closed_stay(name, station)
             except ModelError as error:
                 raise error.within(f"stations.{name}") from None
-            sources += [(f"stations.{name}.{path}", source) for path, source in station._sources()]
-        if not self.queues or not any(self.routing.visitors[name] for name in self.queues):
+        if not any(map(visitors.get, self.queues)):
             raise ModelError("no job ever comes to a station that serves", "stations")
-        base.check_clock(self.time, self.slot_length, sources)
+        base.check_clock(self.time, self.slot_length, self._sources())
+
+    def _sources(self) -> list[tuple[str, Any]]:
+        sources = [(f"classes.{name}.arrival", self.classes[name].arrival) for name in self.open_classes]
+        for name, station in self.queues.items():
+            for path, source in station._sources():
+                sources.append((f"stations.{name}.{path}", source))
+        return sources
 
     def _check_closed_stay(self, name: str, station: Station) -> None:
         for job_class in self.routing.visitors[name]:
@@ -85,11 +95,11 @@ class Network(Model):
     def closed_classes(self) -> tuple[str, ...]:
         return tuple(name for name, job_class in self.classes.items() if job_class.population)
 
-    @property
+    @lazy
     def class_names(self) -> tuple[str, ...]:
         return tuple(self.classes)
 
-    @property
+    @lazy
     def station_names(self) -> tuple[str, ...]:
         return tuple(self.queues)
 
@@ -100,11 +110,18 @@ class Network(Model):
 
     def never_waits(self, name: str) -> bool:
         """Whether every job at a serving station has a server to itself, at full speed."""
-        station, routing = self.queues[name], self.routing
-        if station.speeds is not None or station.discipline == "delay":
-            return station.speeds is None
-        is_closed = all((name, job_class) in routing.closed_stops for job_class in routing.visitors[name])
-        return is_closed and routing.most_closed_jobs(name) <= station.servers
+        return name in self._calm
+
+    @lazy
+    def _calm(self) -> set[str]:
+        routing, calm = self.routing, set()
+        for name, station in self.queues.items():
+            if station.speeds is None and (
+                station.discipline == "delay"
+                or (routing.is_closed(name) and routing.most_closed_jobs(name) <= station.servers)
+            ):
+                calm.add(name)
+        return calm
 
     def arrival_of(self, job_class: str) -> Source:
         arrival: Any = self.classes[job_class].arrival
@@ -118,6 +135,15 @@ class Network(Model):
         They are per arrival for an open origin, and per visit to the entry station for a closed one.
         """
         return self.routing.visits(arith)
+
+    @per_arith
+    def mean_services(self, arith: Arith) -> Mapping[Stop, Number]:
+        """The work that a job brings to each (serving station, class) that jobs reach."""
+        return {
+            (name, job_class): stability.work_per_job(station.service_of(job_class, self.time), arith)
+            for name, station in self.queues.items()
+            for job_class in self.routing.visitors[name]
+        }
 
     def offered_rates(self, arith: Arith = DOUBLE) -> dict[Stop, Number]:
         """The rate of open jobs at each (station, class) if none is lost."""
@@ -136,7 +162,7 @@ class Network(Model):
         for name, station in self.queues.items():
             visiting = self.routing.visitors[name]
             features = station.features_for(visiting, self.time) if visiting else set()
-            if Feature.CAPACITY in features and not station.retrial:
+            if station.capacity and Feature.CAPACITY in features and not station.retrial:
                 closed = [job_class for job_class in visiting if (name, job_class) in self.routing.closed_stops]
                 has_open = any(station.capacity_of(job_class) for job_class in visiting if job_class not in closed)
                 most = self.routing.most_closed_jobs(name)
@@ -150,21 +176,21 @@ class Network(Model):
 
     @lazy
     def features(self) -> frozenset[Feature]:
-        used = [self.stations[name] for name, visiting in self.routing.visitors.items() if visiting]
-        own = {
-            Feature.OPEN: self.open_classes,
-            Feature.CLOSED: self.closed_classes,
-            Feature.CLASSES: len({job_class for _, job_class in self.routing.links}) > 1,
-            Feature.CLASS_SWITCHING: self.routing.switches_class,
-            Feature.FORKS: any(isinstance(station, Fork) for station in used),
-            Feature.ROUND_ROBIN: any(isinstance(station, RoundRobin) for station in used),
-            Feature.ROUTERS: any(isinstance(station, Router) for station in used),
-            Feature.SLOTS: self.time == "slotted",
-        }
-        arrivals = (base.arrival_features(self.arrival_of(name)) for name in self.open_classes)
-        return frozenset(feature for feature, present in own.items() if present).union(
-            *arrivals, *self.station_features.values()
-        )
+        routing = self.routing
+        found = set().union(*self.station_features.values())
+        for name in self.open_classes:
+            found |= base.arrival_features(self.arrival_of(name)) | {Feature.OPEN}
+        for kind in routing.routers:
+            found.update(feature for router, feature in _ROUTING.items() if issubclass(kind, router))
+        if routing.chains:
+            found.add(Feature.CLOSED)
+        if len(routing.entries) > 1 or routing.switches_class:
+            found.add(Feature.CLASSES)
+        if routing.switches_class:
+            found.add(Feature.CLASS_SWITCHING)
+        if self.time == "slotted":
+            found.add(Feature.SLOTS)
+        return frozenset(found)
 
     def simplified(self) -> Model:
         if len(self.stations) > 1 or self.routes or self.open_classes != self.class_names:
@@ -175,36 +201,35 @@ class Network(Model):
 
     def check_stable(self) -> None:
         """Tests each station against the open traffic that cannot be lost on its way there."""
-        shedding = {
-            (name, c) for name, queue in self.queues.items() for c in self.routing.visitors[name] if queue.sheds(c)
-        }
-        known: dict[str, dict[Stop, Number]] = {}
-
-        def rates(arith: Arith) -> dict[Stop, Number]:
-            if arith.name not in known:
-                known[arith.name] = self._certain_rates(shedding, arith) if shedding else self.offered_rates(arith)
-            return known[arith.name]
-
-        sources = [self.classes[name].arrival for name in self.open_classes]
-        sources += [source for queue in self.queues.values() for _, source in queue._sources()]
-        is_clockwork = all(isinstance(source, Deterministic) for source in sources)
-        is_clockwork = is_clockwork and all(route.probability == 1 for route in self.routes)
+        if not self.open_classes and math.inf not in self.mean_services().values():
+            return
+        is_clockwork = all(route.probability == 1 for route in self.routes) and all(
+            isinstance(source, Deterministic) for _, source in self._sources()
+        )
         for name, station in self.queues.items():
-
-            def work(arith: Arith, name: str = name, station: Station = station) -> dict[str, Number]:
-                offered = {}
-                for job_class in self.routing.visitors[name]:
-                    each = stability.work_per_job(station.service_of(job_class, self.time), arith)
-                    offered[job_class] = each if each == arith.inf else each * rates(arith).get((name, job_class), 0)
-                return offered
-
+            work = partial(self._certain_work, name)
             stability.check_station(station, work, f"station {name!r}", steady_at_one=is_clockwork)
 
-    def _certain_rates(self, shedding: set[Stop], arith: Arith) -> dict[Stop, Number]:
-        inflow = {
-            (str(self.classes[name].entry), name): self.arrival_of(name).job_rate(arith) for name in self.open_classes
+    def _certain_work(self, name: str, arith: Arith) -> dict[str, Number]:
+        station, rates, offered = self.queues[name], self._certain_rates(arith), {}
+        for job_class in self.routing.visitors[name]:
+            each = stability.work_per_job(station.service_of(job_class, self.time), arith)
+            offered[job_class] = each if each == arith.inf else each * rates.get((name, job_class), 0)
+        return offered
+
+    @per_arith
+    def _certain_rates(self, arith: Arith) -> dict[Stop, Number]:
+        shedding = {
+            (name, job_class)
+            for name, queue in self.queues.items()
+            if queue.capacity or queue.patience or queue.retrial
+            for job_class in self.routing.visitors[name]
+            if queue.sheds(job_class)
         }
-        return self.routing.flows(inflow, arith, ends=shedding) if inflow else {}
+        if not (shedding and self.open_classes):
+            return self.offered_rates(arith)
+        inflow = {self.routing.entries[name]: self.arrival_of(name).job_rate(arith) for name in self.open_classes}
+        return self.routing.flows(inflow, arith, ends=shedding)
 
     def rewritten(self, rewrite: Rewrite) -> Self:
         classes = dict(self.classes)

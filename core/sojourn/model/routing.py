@@ -1,12 +1,14 @@
 """Where the jobs of a network can go, checked once, and the traffic equations."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from decimal import Decimal
 from fractions import Fraction
 from typing import TypeAlias
 
 from sojourn.errors import ModelError, unknown
 from sojourn.model.network_parts import Fork, JobClass, Join, Node, RoundRobin, Route, Station
-from sojourn.model.values import SLACK, Written, exact
+from sojourn.model.values import SLACK, Written
 from sojourn.numerics.arith import Arith, Number
 from sojourn.numerics.linalg import occupancy
 
@@ -15,6 +17,7 @@ Stop: TypeAlias = tuple[str, str]
 
 MAX_STOPS = 10_000
 MAX_FORK_DEPTH = 50
+_DEALERS = (Fork, RoundRobin)  # their routes take no probability
 
 
 def _closure(start: Iterable[Stop], neighbours: Mapping[Stop, Iterable[Stop]]) -> dict[Stop, None]:
@@ -32,112 +35,163 @@ def _where(stop: Stop) -> str:
     return f"class {stop[1]!r} out of station {stop[0]!r}"
 
 
+def _over_one_denominator(chances: Iterable[Written]) -> tuple[list[int], int]:
+    """The numbers that they spell. Whole numbers add up many times faster than fractions."""
+    ratios = [(Decimal(repr(chance)) if type(chance) is float else chance).as_integer_ratio() for chance in chances]
+    common = math.lcm(*[below for _, below in ratios])
+    return [above * (common // below) for above, below in ratios], common
+
+
 class Routing:
     """The graph of the stops that jobs reach.
 
     `links[stop]` lists (next stop, probability) in the order written: each is 1 at a fork, and an equal share at
     a round robin. `leaving[stop]` is the probability of leaving the network. Probabilities are as written, so read
     them with `arith.number`. `visitors[station]` are the classes that come there, `reach[origin]` the stops of an
-    origin's jobs, and `chains` groups the closed origins whose jobs mix.
+    origin's jobs, and `chains` groups the closed origins whose jobs mix. `routers` are the kinds of the stations
+    that jobs reach and that only route.
     """
 
     def __init__(self, classes: Mapping[str, JobClass], stations: Mapping[str, Node], routes: Sequence[Route]) -> None:
         self.classes, self.stations = classes, stations
-        self._check_names(routes)
-        written: dict[Stop, list[tuple[Stop, Written]]] = {}
-        for index, route in enumerate(routes):
-            if isinstance(stations[route.source], Fork | RoundRobin) and route.probability != 1:
-                kind = stations[route.source].kind
-                raise ModelError(f"routes out of the {kind} {route.source!r} take no probability", f"routes[{index}]")
-            if route.probability:
-                target = (route.target, route.becomes or route.job_class)
-                written.setdefault((route.source, route.job_class), []).append((target, route.probability))
-        shares = {stop: self._shares(stop, links) for stop, links in written.items()}
-        self._next = {stop: [target for target, _ in links] for stop, links in written.items()}
+        self._check_names()
+        written = self._written(routes)
+        shares = {stop: self._shares(stop, *links) for stop, links in written.items()}
+        self._next = {stop: targets for stop, (targets, _) in written.items()}
         self.entries = {
             name: (str(c.entry), name) for name, c in classes.items() if c.arrival is not None or c.population
         }
         if not self.entries:
             raise ModelError("no class has an arrival or a population", "classes")
-        self.reach = {origin: _closure([entry], self._next) for origin, entry in self.entries.items()}
-        stops = {stop: None for reach in self.reach.values() for stop in reach}
+        self.reach: dict[str, dict[Stop, None]] = {}
+        stops: dict[Stop, None] = {}
+        for origin, entry in self.entries.items():
+            self.reach[origin] = _closure([entry], self._next)
+            stops |= self.reach[origin]
         if len(stops) > MAX_STOPS:
             raise ModelError(
                 f"jobs reach {len(stops):,} pairs of station and class, and the limit is {MAX_STOPS:,}; merge some",
                 "routes",
             )
-        self.links = {stop: shares[stop][0] if stop in shares else [] for stop in stops}
-        self.leaving = {stop: shares[stop][1] if stop in shares else 1 for stop in stops}
+        self.links: dict[Stop, list[tuple[Stop, Written]]] = {}
+        self.leaving: dict[Stop, Written] = {}
+        self.routers: set[type] = set()
+        by_class: dict[str, list[str]] = {name: [] for name in classes}
+        for stop in stops:
+            self.links[stop], self.leaving[stop] = shares.get(stop) or ([], 1)
+            by_class[stop[1]].append(stop[0])
+            if not isinstance(stations[stop[0]], Station):
+                self.routers.add(type(stations[stop[0]]))
         self.visitors: dict[str, tuple[str, ...]] = dict.fromkeys(stations, ())
-        rank = {name: index for index, name in enumerate(classes)}
-        for station, job_class in sorted(stops, key=lambda stop: rank[stop[1]]):
-            self.visitors[station] += (job_class,)
-        closed = [origin for origin in self.entries if classes[origin].population]
-        self.closed_stops = frozenset(stop for origin in closed for stop in self.reach[origin])
-        self.chains = list(
-            dict.fromkeys(tuple(o for o in closed if self.entries[o] in self.reach[origin]) for origin in closed)
-        )
-        self.switches_class = any(target[1] != stop[1] for stop, links in self.links.items() for target, _ in links)
+        for job_class, visited in by_class.items():
+            for station in visited:
+                self.visitors[station] += (job_class,)
+        self.switches_class = not self._switching.isdisjoint(stops)
+        self._find_chains()
         self._check_paths()
         self._check_forks()
 
-    def _check_names(self, routes: Sequence[Route]) -> None:
+    def _check_names(self) -> None:
         for name, job_class in self.classes.items():
             if job_class.entry is not None and job_class.entry not in self.stations:
                 raise unknown("station", job_class.entry, self.stations, f"classes.{name}.entry")
-        joins = [name for name, station in self.stations.items() if isinstance(station, Join)]
         for name, station in self.stations.items():
-            if isinstance(station, Fork) and station.join not in joins:
+            if isinstance(station, Fork) and not isinstance(self.stations.get(station.join), Join):
+                joins = [other for other, node in self.stations.items() if isinstance(node, Join)]
                 raise unknown("join station", station.join, joins, f"stations.{name}.join")
-        for index, route in enumerate(routes):
-            for key in ("job_class", "source", "target", "becomes"):
-                what, known = ("station", self.stations) if key in ("source", "target") else ("class", self.classes)
-                if (name := getattr(route, key)) is not None and name not in known:
-                    raise unknown(what, name, known, f"routes[{index}].{key}")
 
-    def _shares(self, stop: Stop, links: list[tuple[Stop, Written]]) -> tuple[list[tuple[Stop, Written]], Written]:
+    def _written(self, routes: Sequence[Route]) -> dict[Stop, tuple[list[Stop], list[Written]]]:
+        """By stop, the targets of its routes and their probabilities."""
+        classes, stations = self.classes, self.stations
+        written: dict[Stop, tuple[list[Stop], list[Written]]] = {}
+        self._switching: set[Stop] = set()
+        for index, route in enumerate(routes):
+            job_class, source, target = route.job_class, route.source, route.target
+            becomes = route.becomes or job_class
+            if not (job_class in classes and source in stations and target in stations and becomes in classes):
+                raise self._misnamed(route, index)
+            if route.probability != 1 and isinstance(stations[source], _DEALERS):
+                kind = stations[source].kind
+                raise ModelError(f"routes out of the {kind} {source!r} take no probability", f"routes[{index}]")
+            if route.probability:
+                targets, chances = written.setdefault((source, job_class), ([], []))
+                targets.append((target, becomes))
+                chances.append(route.probability)
+                if becomes != job_class:
+                    self._switching.add((source, job_class))
+        return written
+
+    def _misnamed(self, route: Route, index: int) -> ModelError:
+        for key in ("job_class", "source", "target", "becomes"):
+            what, known = ("station", self.stations) if key in ("source", "target") else ("class", self.classes)
+            if getattr(route, key) not in known:
+                break
+        return unknown(what, getattr(route, key), known, f"routes[{index}].{key}")
+
+    def _shares(
+        self, stop: Stop, targets: list[Stop], chances: list[Written]
+    ) -> tuple[list[tuple[Stop, Written]], Written]:
         """The links with their probabilities, and the probability of leaving."""
-        if isinstance(self.stations[stop[0]], Fork) or (len(links) == 1 and links[0][1] == 1):
-            return links, 0
-        if isinstance(self.stations[stop[0]], RoundRobin):
-            return [(target, Fraction(1, len(links))) for target, _ in links], 0
-        total = sum(exact(probability) for _, probability in links)
-        if total > 1 + SLACK:
-            raise ModelError(f"the routes of {_where(stop)} sum to {float(total):.12g}, above 1", "routes")
-        if total != 1 and total >= 1 - SLACK:
-            return [(target, exact(probability) / total) for target, probability in links], 0
-        return links, 1 - total
+        leaving: Written = 0
+        if isinstance(self.stations[stop[0]], RoundRobin) and len(targets) > 1:
+            chances = [Fraction(1, len(targets))] * len(targets)
+        elif chances != [1] and not isinstance(self.stations[stop[0]], Fork):
+            parts, whole = _over_one_denominator(chances)
+            total = sum(parts)
+            if total / whole > 1 + SLACK:
+                raise ModelError(f"the routes of {_where(stop)} sum to {total / whole:.12g}, above 1", "routes")
+            if total / whole < 1 - SLACK:
+                leaving = Fraction(whole - total, whole)
+            elif total != whole:
+                chances = [Fraction(part, total) for part in parts]
+        return list(zip(targets, chances, strict=True)), leaving
+
+    def _find_chains(self) -> None:
+        closed = [origin for origin in self.entries if self.classes[origin].population]
+        self.chains: list[tuple[str, ...]] = []
+        self.closed_stops: frozenset[Stop] = frozenset().union(*map(self.reach.__getitem__, closed))
+        for origin in closed:
+            chain = tuple([other for other in closed if self.entries[other] in self.reach[origin]])
+            if chain not in self.chains:
+                self.chains.append(chain)
 
     def _check_paths(self) -> None:
         previous: dict[Stop, list[Stop]] = {}
+        exits = []
         for stop, links in self.links.items():
-            if not links and isinstance(self.stations[stop[0]], Fork | RoundRobin):
+            if not links and isinstance(self.stations[stop[0]], _DEALERS):
                 raise ModelError(f"there is no route for {_where(stop)}", "routes")
+            if self.leaving[stop]:
+                exits.append(stop)
             for target, _ in links:
                 previous.setdefault(target, []).append(stop)
-        can_leave = _closure((stop for stop, chance in self.leaving.items() if chance), previous)
+        can_leave = _closure(exits, previous)
         for origin, reach in self.reach.items():
-            if not self.classes[origin].population:
-                for station, job_class in (stop for stop in reach if stop not in can_leave):
-                    raise ModelError(
-                        f"open jobs of class {job_class!r} can never leave once at station {station!r}", "routes"
-                    )
-                continue
-            for stop in (stop for stop in reach if self.leaving[stop]):
-                total = float(1 - self.leaving[stop])
+            if self.classes[origin].population:
+                self._check_cycle(origin, previous)
+            elif not reach.keys() <= can_leave.keys():
+                station, job_class = next(stop for stop in reach if stop not in can_leave)
                 raise ModelError(
-                    f"closed jobs can leave: the routes of {_where(stop)} sum to {total:.12g}, not 1", "routes"
+                    f"open jobs of class {job_class!r} can never leave once at station {station!r}", "routes"
                 )
-            returns = _closure([self.entries[origin]], previous)
-            for stop in (stop for stop in reach if stop not in returns):
+
+    def _check_cycle(self, origin: str, previous: Mapping[Stop, list[Stop]]) -> None:
+        reach, returns = self.reach[origin], _closure([self.entries[origin]], previous)
+        for stop in filter(self.leaving.get, reach):
+            total = float(1 - self.leaving[stop])
+            raise ModelError(
+                f"closed jobs can leave: the routes of {_where(stop)} sum to {total:.12g}, not 1", "routes"
+            )
+        for stop in reach:
+            if stop not in returns:
                 raise ModelError(f"no route leads {_where(stop)} back to the entry of class {origin!r}", "routes")
-            if not any(isinstance(self.stations[station], Station) for station, _ in reach):
-                raise ModelError(f"the closed class {origin!r} never comes to a station that serves", "routes")
+        if self.routers and not any(isinstance(self.stations[station], Station) for station, _ in reach):
+            raise ModelError(f"the closed class {origin!r} never comes to a station that serves", "routes")
 
     def _check_forks(self) -> None:
         self.inside_forks: set[Stop] = set()
         """The stops that tasks visit between a fork and its join."""
-        if any(isinstance(self.stations[station], Fork | Join) for station, _ in self.links):
+        if Fork in self.routers or Join in self.routers:
             self._checked: set[Stop] = set()
             self._walk(list(self.entries.values()), ())
 
@@ -177,50 +231,57 @@ class Routing:
     def _join_of(self, fork: Stop) -> Stop:
         return getattr(self.stations[fork[0]], "join", ""), fork[1]
 
+    def is_closed(self, station: str) -> bool:
+        """Whether no open job comes to a station."""
+        return self.closed_stops.issuperset([(station, job_class) for job_class in self.visitors[station]])
+
     def most_closed_jobs(self, station: str) -> float:
         """A bound on the closed jobs at a station; infinite inside a fork, where one job has several tasks."""
         stops = [(station, job_class) for job_class in self.visitors[station]]
-        if any(stop in self.inside_forks and stop in self.closed_stops for stop in stops):
-            return float("inf")
-        visiting = (origin for origin, reach in self.reach.items() if any(stop in reach for stop in stops))
-        return sum(self.classes[origin].population or 0 for origin in visiting)
+        if self.inside_forks and self.inside_forks.intersection(stops, self.closed_stops):
+            return math.inf
+        most = 0
+        for origin, reach in self.reach.items():
+            if not reach.keys().isdisjoint(stops):
+                most += self.classes[origin].population or 0
+        return most
 
     def flows(
         self, inflow: Mapping[Stop, Number], arith: Arith, *, ends: Collection[Stop] = (), cut: Stop | None = None
     ) -> dict[Stop, Number]:
         """The flow through each stop. Jobs vanish after the stops in `ends`, and on their way into `cut`."""
-        index = {stop: position for position, stop in enumerate(_closure(inflow, self._next))}
-        moves, exits, has_forks = arith.zeros((len(index), len(index))), arith.zeros(len(index)), False
+        stops, number, has_forks = _closure(inflow, self._next), arith.number, False
+        index = dict(zip(stops, range(len(stops)), strict=True))
+        moves, exits = arith.zeros((len(stops), len(stops))), []
         for stop, row in index.items():
-            exits[row] = arith.number(1 if stop in ends else self.leaving[stop])
-            # A join passes on one job for each that forked, so it is fed by its fork and not by the tasks.
-            links = [
-                link
-                for link in self.links[stop]
-                if stop not in ends and not isinstance(self.stations[link[0][0]], Join)
-            ]
-            if isinstance(self.stations[stop[0]], Fork):
-                has_forks = True
-                if self.inside_forks.isdisjoint(ends):
-                    links.append((self._join_of(stop), 1))
+            links, leaving = ([], 1) if stop in ends else (self.links[stop], self.leaving[stop])
+            if Fork in self.routers:
+                # A join passes on one job for each that forked, so it is fed by its fork and not by the tasks.
+                links = [link for link in links if not isinstance(self.stations[link[0][0]], Join)]
+                if isinstance(self.stations[stop[0]], Fork):
+                    has_forks = True
+                    if self.inside_forks.isdisjoint(ends):
+                        links.append((self._join_of(stop), 1))
+            exits.append(number(leaving))
             for target, probability in links:
                 if target == cut:
-                    exits[row] += arith.number(probability)
+                    exits[row] += number(probability)
                 else:
-                    moves[row, index[target]] += arith.number(probability)
-        start = arith.array([inflow.get(stop, 0) for stop in index])
+                    moves[row, index[target]] += number(probability)
+        start = arith.array([inflow.get(stop, 0) for stop in stops])
         flows = (
-            arith.solve_left(start, arith.eye(len(index)) - moves)
+            arith.solve_left(start, arith.eye(len(stops)) - moves)
             if has_forks
-            else start @ occupancy(moves, exits, arith)
+            else start.dot(occupancy(moves, arith.array(exits), arith))
         )
-        return dict(zip(index, flows.tolist(), strict=True))
+        return dict(zip(stops, flows.tolist(), strict=True))
 
     def visits(self, arith: Arith) -> dict[str, dict[Stop, Number]]:
         found = {}
         for origin, entry in self.entries.items():
             is_closed = bool(self.classes[origin].population)
-            flows = self.flows({entry: arith.one}, arith, cut=entry if is_closed else None)
-            at_entry = sum(flow for stop, flow in flows.items() if stop[0] == entry[0]) if is_closed else 1
-            found[origin] = {stop: flow / at_entry for stop, flow in flows.items()}
+            found[origin] = flows = self.flows({entry: arith.one}, arith, cut=entry if is_closed else None)
+            if is_closed and self.switches_class:
+                at_entry = sum(flow for stop, flow in flows.items() if stop[0] == entry[0])
+                found[origin] = {stop: flow / at_entry for stop, flow in flows.items()}
         return found

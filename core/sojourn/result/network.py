@@ -6,7 +6,8 @@ times then add up along the route, and a closed origin's cycle runs between its 
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
+from typing import Any, TypeVar
 
 from sojourn.model import Network
 from sojourn.model.routing import Stop
@@ -18,6 +19,21 @@ from sojourn.result.solution import COUNTS, PROBABILITIES, TIMES, Readings, over
 
 _FITTED_COUNT = "the count is fitted to its mean and to a variance that takes the stations as independent"
 _FITTED_TOTAL = "the count is fitted to its mean and to a variance that takes the classes as mixed at random"
+
+
+T = TypeVar("T")
+
+
+def remembered(compute: Callable[..., T]) -> Callable[..., T]:
+    """`functools.cache` for the life of one result, where wrapping a function would cost more than calling it."""
+    known: dict[tuple[Any, ...], T] = {}
+
+    def recall(*key: Any) -> T:
+        if key not in known:
+            known[key] = compute(*key)
+        return known[key]
+
+    return recall
 
 
 class NetworkMetrics:
@@ -41,9 +57,9 @@ class NetworkMetrics:
     ) -> None:
         self.model, self.arith, self.routing = model, arith, model.routing
         self._together, self._joiner = together, joiner
-        self.at = cache(at)
-        self.station, self.origin = cache(self._station), cache(self._origin)
-        self.trip, self.rate = cache(self._trip), cache(self._rate)
+        self.at = remembered(at)
+        self.station, self.origin = remembered(self._station), remembered(self._origin)
+        self.trip, self.rate = remembered(self._trip), remembered(self._rate)
 
     def __call__(self, station: str | None, job_class: str | None) -> Readings:
         if station is None:
@@ -75,13 +91,12 @@ class NetworkMetrics:
     def _station_count(self, name: str, parts: Sequence[Readings], metric: str) -> Count:
         counts = [read(part, metric) for part in parts]
         mean = sum(count.moment(1) for count in counts)
-        is_closed = all((name, job_class) in self.routing.closed_stops for job_class in self.routing.visitors[name])
 
         def build() -> Count:
             # Under random marking, each class's variance beyond a Poisson count's is its squared share of the total's.
             excess = sum(_variance(count) - count.moment(1) for count in counts)
             squares = sum(count.moment(1) ** 2 for count in counts)
-            most = self.routing.most_closed_jobs(name) if is_closed else math.inf
+            most = self.routing.most_closed_jobs(name) if self.routing.is_closed(name) else math.inf
             return count_like(mean, mean + excess * mean**2 / squares if squares else 0, self.arith, most=most)
 
         return DeferredCount(mean, build, self.arith, _FITTED_TOTAL)

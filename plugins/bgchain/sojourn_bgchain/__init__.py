@@ -61,32 +61,35 @@ def _obstacles(model: Network, groups: int | None) -> Iterator[str]:
         vectors = max((size + 1) * ((total - size) / groups + 1) ** min(groups, 50) for size in sizes) if groups else 0
     if vectors > MAX_VECTORS:
         yield f"groups = {groups} needs {vectors:.3g} population vectors, and the limit is {MAX_VECTORS:,}; lower it"
-    sources = [model.arrival_of(name) for name in model.open_classes]
-    phases = math.prod(min(source.order or 2, 2) if isinstance(source, Law) else source.order for source in sources)
+    sources, phases = list(map(model.arrival_of, model.open_classes)), 1
+    for source in sources:
+        phases *= min(source.order or 2, 2) if isinstance(source, Law) else source.order
     if phases > 200 or phases * total > MAX_SOURCE_STATES:
         yield f"the sources have {phases:,} joint phases beside {total:,} closed jobs, which is too many; use fewer"
-    for name, features in model.station_features.items():
+    for name, features in model.station_features.items() if Feature.GENERAL_SERVICE in model.features else ():
         if Feature.GENERAL_SERVICE in features and model.queues[name].makes_wait and not model.never_waits(name):
             sources += [model.queues[name].service_of(job_class) for job_class in model.routing.visitors[name]]
-    if any(isinstance(law, Law) and not law.order and law.scv == math.inf for law in sources):
-        yield "needs a finite variance of the interarrival times and of FCFS service"
+    for law in sources:
+        if isinstance(law, Law) and not law.order and law.scv == math.inf:
+            yield "needs a finite variance of the interarrival times and of FCFS service"
 
 
 def expected_error(model: Network) -> float:
     """The mean error in the jobs by station and class, as `benchmarks/mixed_accuracy.py` measures it."""
-    queues = [name for name, visiting in model.routing.visitors.items() if visiting and not model.never_waits(name)]
-    features, sizes = [model.station_features[name] for name in queues], model.chain_populations
-    errors = [(0.004, 0.004, 0.012, 0.018, 0.04 if model.open_classes else 0.02)[min(len(queues), 4)]]
-    if any(own >= _SHAPED for own in features):
-        errors.append(0.02)
-    if model.open_classes and len(queues) > 1 and any(Feature.GENERAL_SERVICE in own for own in features):
-        errors.append(0.02)
-    if any(model.queues[name].servers > 4 and model.queues[name].makes_wait for name in queues):
-        errors.append(0.02)
+    queues, sizes = 0, model.chain_populations
+    is_shaped = is_general = is_wide = False
+    for name, features in model.station_features.items():
+        if model.routing.visitors[name] and not model.never_waits(name):
+            queues += 1
+            is_shaped |= features >= _SHAPED
+            is_general |= Feature.GENERAL_SERVICE in features
+            is_wide |= model.queues[name].servers > 4 and model.queues[name].makes_wait
+    errors = [(0.004, 0.004, 0.012, 0.018, 0.04 if model.open_classes else 0.02)[min(queues, 4)]]
+    errors += [0.02] * (is_shaped + (is_general and bool(model.open_classes) and queues > 1) + is_wide)
     if len(sizes) > 1 and (max(sizes) + 1) * (sum(sizes) - max(sizes) + 1) > (
         400 if model.open_classes else MAX_VECTORS
     ):
-        errors.append(MERGED_ERROR if len(queues) < 2 else UNMIXED_ERROR)
+        errors.append(MERGED_ERROR if queues < 2 else UNMIXED_ERROR)
     return math.hypot(*errors)
 
 

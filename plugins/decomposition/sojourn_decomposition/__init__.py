@@ -88,21 +88,42 @@ _UNCALIBRATED = frozenset(
         Feature.CORRELATED_SERVICE,
     }
 )
+_UNCONDITIONED = frozenset({Feature.OPEN, Feature.FORKS, Feature.BATCH_SERVICE, Feature.RETRIAL})
 _FURTHER_ERROR = 0.04  # an allowance: the random networks have none of these features
 
 
 def can_condition(model: Network) -> bool:
     """Whether all jobs are closed and whole, and few enough to enumerate the chains' population vectors."""
-    if not model.features.isdisjoint({Feature.OPEN, Feature.FORKS, Feature.BATCH_SERVICE, Feature.RETRIAL}):
+    if not model.features.isdisjoint(_UNCONDITIONED):
         return False
-    sizes = [sum(model.classes[name].population or 0 for name in chain) for chain in model.routing.chains]
-    depth = min(sum(sizes), 40 + max(queue.servers for queue in model.queues.values()))
-    return math.prod(size + 1 for size in sizes) * len(sizes) * depth * len(model.queues) <= _MAX_CONVOLUTION
+    sizes = model.chain_populations
+    depth = min(sum(sizes), 40 + max([queue.servers for queue in model.queues.values()]))
+    return math.prod([size + 1 for size in sizes]) * len(sizes) * depth * len(model.queues) <= _MAX_CONVOLUTION
+
+
+def _kind(model: Network) -> tuple[int, float]:
+    """The column of `ERRORS`, and the error on top of it."""
+    column = 0 if not model.routing.chains else 1 if can_condition(model) else 2
+    return column, 0 if model.features.isdisjoint(_UNCALIBRATED) else _FURTHER_ERROR
 
 
 def expected_error(model: Network, method: str) -> float:
-    kind = 0 if Feature.CLOSED not in model.features else 1 if can_condition(model) else 2
-    return math.hypot(ERRORS[method][kind], 0 if model.features.isdisjoint(_UNCALIBRATED) else _FURTHER_ERROR)
+    column, further = _kind(model)
+    return math.hypot(ERRORS[method][column], further)
+
+
+@lru_cache(maxsize=256)
+def _verdicts(stations: int, stops: int, column: int, further: float) -> tuple[Verdict, ...]:
+    def verdict(method: str) -> Verdict:
+        limit, solves = (MAX_SPECTRAL_STOPS, 200) if method == "dec.spectral" else (MAX_STOPS, 1)
+        if stops > limit:
+            size = f"jobs reach {stops:,} pairs of station and class, and the limit is {limit:,}"
+            return Verdict.refuse(method, f"{size}; merge classes, or choose another method")
+        rounds, error = 8 if column else 1, math.hypot(ERRORS[method][column], further)
+        cost = rounds * (stations * (1e-2 if method == "dec.mmap" else 1e-3) + solves * 5e-11 * stops**3)
+        return Verdict.accept(method, _FLOWS[method], exact=False, error=error, cost=cost)
+
+    return tuple(map(verdict, _FLOWS))
 
 
 @lru_cache(maxsize=64)
@@ -114,7 +135,7 @@ def _obstacles(model: Network) -> Iterator[str]:
     for name, job_class in model.routing.inside_forks:
         if name in model.queues and model.queues[name].sheds(job_class):
             yield f"station {name!r} can shed tasks between a fork and its join; ask for method='simulate'"
-    for name, features in model.station_features.items():
+    for name, features in model.station_features.items() if Feature.RETRIAL in model.features else ():
         if Feature.RETRIAL in features and isinstance(getattr(model.queues[name].retrial, "threshold", 0), tuple):
             yield f"station {name!r} has a threshold by arrival phase, which a flow between stations does not have"
         if Feature.RETRIAL in features and not model.routing.closed_stops.isdisjoint((name, c) for c in model.classes):
@@ -128,17 +149,7 @@ def applicable(model: Model, options: Options) -> tuple[Verdict, ...]:
     assert isinstance(model, Network)
     for reason in _obstacles(model):
         return _refusals(reason)
-    stops, rounds = len(model.routing.links), 1 if Feature.CLOSED not in model.features else 8
-
-    def verdict(method: str) -> Verdict:
-        limit, solves = (MAX_SPECTRAL_STOPS, 200) if method == "dec.spectral" else (MAX_STOPS, 1)
-        if stops > limit:
-            size = f"jobs reach {stops:,} pairs of station and class, and the limit is {limit:,}"
-            return Verdict.refuse(method, f"{size}; merge classes, or choose another method")
-        cost = rounds * (len(model.queues) * (1e-2 if method == "dec.mmap" else 1e-3) + solves * 5e-11 * stops**3)
-        return Verdict.accept(method, _FLOWS[method], exact=False, error=expected_error(model, method), cost=cost)
-
-    return tuple(map(verdict, _FLOWS))
+    return _verdicts(len(model.queues), len(model.routing.links), *_kind(model))
 
 
 @hookimpl

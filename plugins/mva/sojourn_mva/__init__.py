@@ -36,8 +36,9 @@ def _breaks_product_form(model: Network, name: str) -> bool:
     station, features = model.queues[name], model.station_features[name]
     if not station.makes_wait or features.isdisjoint(_NOT_ONE_EXPONENTIAL) or model.never_waits(name):
         return False
-    rates = {station.service_of(job_class).rate for job_class in model.routing.visitors[name]}
-    return Feature.NON_EXPONENTIAL in features or len(rates) > 1
+    if Feature.NON_EXPONENTIAL in features:
+        return True
+    return len({station.service_of(job_class).rate for job_class in model.routing.visitors[name]}) > 1
 
 
 def _sized(model: Network) -> Verdict:
