@@ -52,7 +52,8 @@ def sample(seed):
     truth, layout = np.array(simulated(model, VISITS, seed)["jobs"]), Layout(sj.from_dict(model))
     passing = np.ones(len(layout.stops))
     traffic = Traffic(layout, layout.open_rates(passing), passing)
-    feeds, traits = uncorrected(traffic)
+    feeds, traits, estimates = uncorrected(traffic)
+    feeds = [feed._replace(estimate=estimate) for feed, estimate in zip(feeds, estimates.tolist(), strict=True)]
     answers = [Answer(traffic, row, feed) for row, feed in enumerate(feeds)]
     delays = np.concatenate([answer.delay for answer in answers])
     apart = np.array([feed.disagreement(answer.wait) for feed, answer in zip(feeds, answers, strict=True)])

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from sojourn.errors import ModelError, unknown
 from sojourn.model.network_parts import Fork, JobClass, Join, Node, RoundRobin, Route, Station
 from sojourn.model.values import SLACK, Written
-from sojourn.numerics.arith import Arith, Number
+from sojourn.numerics.arith import Arith, Matrix, Number
 from sojourn.numerics.linalg import occupancy
 
 Stop: TypeAlias = tuple[str, str]
@@ -246,35 +246,45 @@ class Routing:
                 most += self.classes[origin].population or 0
         return most
 
+    def moves(self, index: Mapping[Stop, int], arith: Arith) -> Matrix:
+        """The probabilities of the links between these stops, which lead to no other, in this order."""
+        moves, number = arith.zeros((len(index), len(index))), arith.number
+        for stop, row in index.items():
+            chances: dict[int, Number] = {}
+            for target, probability in self.links[stop]:
+                column = index[target]
+                moves[row, column] = chances[column] = chances.get(column, 0) + number(probability)
+        return moves
+
     def flows(
         self, inflow: Mapping[Stop, Number], arith: Arith, *, ends: Collection[Stop] = (), cut: Stop | None = None
     ) -> dict[Stop, Number]:
         """The flow through each stop. Jobs vanish after the stops in `ends`, and on their way into `cut`."""
-        stops, number, has_forks = _closure(inflow, self._next), arith.number, False
+        stops = _closure(inflow, self._next)
         index = dict(zip(stops, range(len(stops)), strict=True))
-        moves, exits = arith.zeros((len(stops), len(stops))), []
-        for stop, row in index.items():
-            links, leaving = ([], 1) if stop in ends else (self.links[stop], self.leaving[stop])
-            if Fork in self.routers:
-                # A join passes on one job for each that forked, so it is fed by its fork and not by the tasks.
-                links = [link for link in links if not isinstance(self.stations[link[0][0]], Join)]
-                if isinstance(self.stations[stop[0]], Fork):
-                    has_forks = True
-                    if self.inside_forks.isdisjoint(ends):
-                        links.append((self._join_of(stop), 1))
-            exits.append(number(leaving))
-            for target, probability in links:
-                if target == cut:
-                    exits[row] += number(probability)
-                else:
-                    moves[row, index[target]] += number(probability)
+        moves, exits = self.moves(index, arith), arith.array(list(map(self.leaving.get, stops)))
+        has_forks = Fork in self.routers and self._skip_tasks(moves, index, arith, self.inside_forks.isdisjoint(ends))
+        for stop in ends:
+            if stop in index:
+                moves[index[stop]], exits[index[stop]] = arith.zero, arith.one
+        if cut:
+            exits += moves[:, index[cut]]
+            moves[:, index[cut]] = arith.zero
         start = arith.array([inflow.get(stop, 0) for stop in stops])
         flows = (
             arith.solve_left(start, arith.eye(len(stops)) - moves)
             if has_forks
-            else start.dot(occupancy(moves, arith.array(exits), arith))
+            else start.dot(occupancy(moves, exits, arith))
         )
         return dict(zip(stops, flows.tolist(), strict=True))
+
+    def _skip_tasks(self, moves: Matrix, index: Mapping[Stop, int], arith: Arith, all_join: bool) -> bool:
+        """Feeds each join by its fork, since it passes on one job for each that forked. False if there is no fork."""
+        forks = [stop for stop in index if isinstance(self.stations[stop[0]], Fork)]
+        joins = [index[self._join_of(fork)] for fork in forks]
+        moves[:, joins] = arith.zero
+        moves[[index[fork] for fork in forks], joins] = arith.number(int(all_join))
+        return bool(forks)
 
     def visits(self, arith: Arith) -> dict[str, dict[Stop, Number]]:
         found = {}

@@ -18,7 +18,7 @@ from sojourn.numerics.shapes import DeferredCount, DeferredTime, count_like
 from sojourn.result import Distribution, Metrics, Readings, Result
 from sojourn_decomposition.borrowed import ALONE, borrowed_count, borrowed_time, fitted_time
 from sojourn_decomposition.layout import Traffic
-from sojourn_decomposition.stand_ins import Feed, StandIn, crowding, is_plain, stand_ins
+from sojourn_decomposition.stand_ins import Feed, StandIn, crowding, stand_ins
 
 _TOL = 1e-5  # far below the error of the decomposition, and it spares the stations' methods their refinements
 _SECONDS = 0.5  # a simpler stand-in is preferred to one that would take longer
@@ -37,7 +37,7 @@ def _quick_first(candidates: Iterator[StandIn]) -> Iterator[StandIn]:
 
 def _solved(traffic: Traffic, row: int, feed: Feed) -> tuple[StandIn, Result]:
     desk, candidates, failures = traffic.layout.desks[row], stand_ins(traffic, row, feed), []
-    for stand_in in candidates if is_plain(desk) else _quick_first(candidates):
+    for stand_in in candidates if desk.is_plain else _quick_first(candidates):
         try:
             return stand_in, selector.solve(stand_in.queue, tol=_TOL)
         except NoMethodError as refusal:
@@ -77,20 +77,22 @@ class Answer:
         self.is_split = self.stand_in.is_pooled and len(desk.classes) > 1
         is_whole = self.stand_in.is_pooled or len(desk.classes) == 1
         self._parts: list[Metrics] = [self.result if is_whole else self.result.of(job_class=c) for c in desk.classes]
-        self.admitted = self.passing = np.ones(len(desk.classes))
+        self.admitted = self.passing = DOUBLE.ones(len(desk.classes))
+        self.work = self._means = traffic.layout.laws[desk.stops, 0]
         if desk.sheds:
             self.admitted = 1 - np.array([part.loss_probability for part in self._parts])
             self.passing = self.admitted - np.array([part.abandon_probability for part in self._parts])
-        self._means, self.scv = traffic.layout.laws[desk.stops, 0], traffic.laws[row].scv
-        self.work = self._means * self.passing / self.admitted
-        self.has_pace = desk.station.speeds is None and desk.station.service_of(desk.classes[0]).max_batch == 1
+            self.work = self._means * self.passing / self.admitted
+        self.scv = traffic.laws[row].scv
+        self.has_pace = desk.station.speeds is None and desk.services[0].max_batch == 1
         self.delay = self.own_delay = self._delays()
-        stretch = self.stand_in.stretch * feed.correction if self.has_pace else 1
-        if feed.trust and is_plain(desk):
-            stretch = stretch * math.exp(feed.trust * feed.disagreement(self.wait * self.stand_in.stretch))
+        stretch = self.stand_in.stretch
+        if feed.trust and desk.is_plain:
+            stretch *= math.exp(feed.trust * feed.disagreement(self.wait * stretch))
+        factors = stretch * feed.correction if self.has_pace else 1
         if desk.sheds:  # the stretch is meant for a queue that can grow, so it fades as soon as jobs are shed
-            stretch = stretch ** (self.passing.min() ** 50)
-        self.delay = self.delay * stretch
+            factors = factors ** (self.passing.min() ** 50)
+        self.delay = self.delay * factors
 
     def _delays(self) -> Vector:
         """Where speeds or batches set the pace, `work` is the stand-in's time in service."""
@@ -102,21 +104,21 @@ class Answer:
         if not self.has_pace:
             self.work = by_work * (jobs - np.array([part.queued.mean() for part in self._parts])) / flows
         if not self.is_split:
-            return np.maximum(jobs / flows - self.work * self.stand_in.shrink, 0)
+            return np.maximum(jobs / flows - self.work * self.stand_in.shrink, 0.0)
         return np.maximum(jobs - flows @ self.work, 0) * (1 / flows.sum() if station.makes_wait else by_work / flows)
 
     @property
     def wait(self) -> float:
         """The mean delay of all classes."""
-        return float(self.rates @ self.delay / self.rates.sum())
+        return float(self.rates.dot(self.delay)) / sum(self.rates.tolist())
 
     def counts(self, index: int | None) -> Readings:
         """Of one class, or of all."""
         chosen = slice(None) if index is None else slice(index, index + 1)
         station, flows = self.desk.station, (self.rates * self.admitted)[chosen]
-        queued = float(flows @ self.delay[chosen])
+        queued = float(flows.dot(self.delay[chosen]))
         is_all = len(flows) == len(self.rates)
-        jobs = queued + float(flows @ self.work[chosen])
+        jobs = queued + float(flows.dot(self.work[chosen]))
 
         def source(name: str) -> tuple[Result, Distribution]:
             return self._shapes[1], getattr(self._shaped(index), name)
@@ -186,7 +188,7 @@ class Answer:
 
     def sojourn_time(self, index: int, wait: Callable[[], Variable]) -> Variable:
         station, mean = self.desk.station, float(self.work[index] + self.delay[index])
-        service = station.service_of(self.desk.classes[index])
+        service = self.desk.services[index]
         if isinstance(service, Law) and self.has_pace:
             if station.discipline == "delay":
                 return DeferredTime(mean, service.variable, DOUBLE)
@@ -199,7 +201,7 @@ class Answer:
     def readings(self, index: int) -> Readings:
         part, wait = self._parts[index], partial(self.waiting_time, index, "waiting_time")
         return self.counts(index) | {
-            "throughput": float(self.rates[index] * self.passing[index]),
+            "throughput": self.rates.item(index) * self.passing.item(index),
             "utilization": partial(self.utilization, index),
             "loss_probability": lambda: part.loss_probability,
             "abandon_probability": lambda: part.abandon_probability,

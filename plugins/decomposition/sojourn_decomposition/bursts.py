@@ -5,6 +5,7 @@ it is the long-run index of dispersion less 1. Random splits scale it and indepe
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -47,13 +48,16 @@ def moments_of(source: Source) -> Moments:
     return Moments(mean, scv, min(float(source.moment(3)) / mean**3 / (1 + scv) ** 2, MAX_SCV))
 
 
-def pooled(shares: Vector, parts: Matrix) -> Moments:
-    """The mixture of laws whose `Moments` are the rows of `parts`."""
-    means, scvs, skews = parts.T
-    mean = float(shares @ means)
-    sizes = means / mean
-    second = float(shares @ (sizes**2 * (1 + scvs)))
-    return Moments(mean, max(second - 1, 0.0), float(shares @ (sizes**3 * skews * (1 + scvs) ** 2)) / second**2)
+def pooled(shares: Sequence[float], parts: Sequence[Moments]) -> Moments:
+    """The mixture of these laws."""
+    if len(parts) == 1:
+        return parts[0]
+    mean = sum([share * part.mean for share, part in zip(shares, parts, strict=True)])
+    second = third = 0.0
+    for share, (own, scv, skew) in zip(shares, parts, strict=True):
+        second += share * (own / mean) ** 2 * (1 + scv)
+        third += share * (own / mean) ** 3 * skew * (1 + scv) ** 2
+    return Moments(mean, max(second - 1, 0.0), third / second**2)
 
 
 def two_phases(law: Moments) -> tuple[float, float, float]:
@@ -107,7 +111,7 @@ def burst_of(source: Source) -> Burst:
 def excess(source: Source, burst: Burst, frequencies: Vector) -> Vector:
     """Exact for a process; a law's sharp peaks at multiples of its rate are smoothed away."""
     if isinstance(source, Law) or source.order == 1 == source.max_batch:
-        return burst.size / (1 + (frequencies * burst.memory) ** 2)
+        return burst.size / (np.square(frequencies * burst.memory) + 1.0)
     stream = source.stream()
     regular, jobs, of_batches = _parts(stream)
     shifted = regular + 1j * frequencies[:, None, None] * np.eye(stream.order)

@@ -16,11 +16,16 @@ from sojourn_decomposition.traits import Traits
 
 WEIGHTS = Path(__file__).with_name("correction.npz")
 HOPS = 3
-_LIMIT = 4  # on the logarithm of the factor
+_LIMIT = 4.0  # on the logarithm of the factor
 
 
 def ramp(x: Any) -> Any:
-    return (x + np.sqrt(x * x + 1)) / 2
+    bent = np.square(x)
+    bent += 1.0
+    np.sqrt(bent, out=bent)
+    bent += x
+    bent *= 0.5
+    return bent
 
 
 def outputs(weights: Mapping[str, Any], traits: Traits, ramp: Callable[[Any], Any] = ramp) -> tuple[Any, Any]:
@@ -32,13 +37,14 @@ def outputs(weights: Mapping[str, Any], traits: Traits, ramp: Callable[[Any], An
     edges = traits.edges @ weights["edge"] + weights["edge_bias"]
     for _ in range(HOPS):
         sent = ramp((state @ weights["sender"])[traits.neighbours] + (state @ weights["receiver"])[:, None] + edges)
-        heard = (sent * traits.shares[:, :, None]).sum(axis=1)
+        heard = (traits.shares[:, None] @ sent)[:, 0]
         state = state + ramp(state @ weights["own"] + heard @ weights["heard"] + weights["hop_bias"]) @ weights["hop"]
     last = ramp(state @ weights["last"] + weights["last_bias"])
-    by_class = ramp((state @ weights["context"])[traits.desk_of] + traits.stops @ weights["stop"])
-    logs = (last @ weights["out"])[traits.desk_of] + traits.others * (by_class @ weights["class_out"])
-    trust = last @ weights["trust"]
-    bounded = logs / (1 + (logs / _LIMIT) ** 2) ** 0.5, (1 + trust / (1 + trust**2) ** 0.5) / 2
+    logs, trust = (last @ weights["out"])[traits.desk_of], last @ weights["trust"]
+    if len(traits.desk_of) > len(traits.desks):  # else no class has `others`
+        by_class = ramp((state @ weights["context"])[traits.desk_of] + traits.stops @ weights["stop"])
+        logs = logs + traits.others * (by_class @ weights["class_out"])
+    bounded = logs / (logs * logs / _LIMIT**2 + 1.0) ** 0.5, (trust / (trust * trust + 1.0) ** 0.5 + 1.0) * 0.5
     return traits.gates[traits.desk_of] * bounded[0], traits.gates * bounded[1]
 
 

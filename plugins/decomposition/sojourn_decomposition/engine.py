@@ -54,9 +54,9 @@ class _Rounds:
 
     def __init__(self, layout: Layout, method: Method) -> None:
         self.layout, self.method = layout, method
-        self.shedding = np.flatnonzero([layout.desks[row].sheds for row in layout.desk_of])
-        is_closed = layout.members @ layout.visits.sum(axis=0) > 0
-        self.deciding = [row for row, desk in enumerate(layout.desks) if desk.sheds or is_closed[row]]
+        self.shedding = [stop for desk in layout.desks if desk.sheds for stop in range(layout.served)[desk.stops]]
+        closed = {name for name, _ in layout.model.routing.closed_stops}
+        self.deciding = [row for row, desk in enumerate(layout.desks) if desk.sheds or desk.name in closed]
 
     @lazy
     def cycles(self) -> Cycles:
@@ -86,7 +86,7 @@ class _Rounds:
         open_rates = layout.open_rates(passing)
         throughputs = self.cycles.feasible(open_rates * passing, np.exp(throughputs))
         traffic = Traffic(layout, open_rates + self.cycles.seen(throughputs), passing)
-        means = traffic.means[self.deciding]
+        means, traffic.waits = traffic.means[self.deciding], np.full(len(layout.desks), np.nan)
         traffic.waits[self.deciding] = means * np.maximum(np.expm1(stays), 0)
         feeds = self.method(traffic)
         answers = {row: Answer(traffic, row, feeds(row)) for row in self.deciding}
@@ -108,12 +108,11 @@ class _Rounds:
             logs, throughputs, _ = np.split(point, np.cumsum([len(self.shedding), len(layout.visits)]))
             rates = layout.open_rates(self._passing(logs)) + np.exp(throughputs) @ layout.visits
         else:
-            passing = np.ones(len(layout.stops))
-            traffic = Traffic(layout, rates := layout.open_rates(passing), passing)
+            traffic = Traffic(layout, rates := layout.offered, DOUBLE.ones(len(layout.stops)))
             feeds, answers = self.method(traffic), {}
         for row, desk in enumerate(layout.desks):
             if row not in answers:
-                if (load := float(traffic.loads[row])) >= 1:
+                if (load := traffic.loads.item(row)) >= 1:
                     cause = f"its load is {load:.6g} after the losses upstream and must be below 1"
                     raise UnstableError(f"station {desk.name!r} is unstable: {cause}; add servers or a capacity", load)
                 answers[row] = Answer(traffic, row, feeds(row))
@@ -136,7 +135,7 @@ def decompose(model: Network, method: str) -> Solution:
         "station_methods": {name: answer.result.method for name, answer in by_name.items()},
     }
     gaps = [float(origin.arrival.scv) for origin in layout.origins if isinstance(origin.arrival, General)]
-    is_wild = max([layout.laws[:, 1].max(), *gaps]) >= MAX_SCV
+    is_wild = max([law.scv for law in layout.moments] + gaps) >= MAX_SCV
     notes = (f"the flows take a law's scv as {MAX_SCV:g}, which is less than it is",) if is_wild else ()
     worst = max(answer.result.error for answer in answers.values())
     error = math.hypot(expected_error(model, method), worst / 2, is_wild)

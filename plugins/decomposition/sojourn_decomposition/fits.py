@@ -7,10 +7,11 @@ import numpy as np
 from sojourn.model import Law, Source
 from sojourn.numerics.arith import Matrix, Vector
 from sojourn.numerics.lazy import lazy
+from sojourn.numerics.linalg import least
 from sojourn_decomposition.bursts import Moments, moments_of
 from sojourn_decomposition.layout import Traffic
 from sojourn_decomposition.spectra import Spectra
-from sojourn_decomposition.stand_ins import Feed, marked, poisson, shared, small_law, variability
+from sojourn_decomposition.stand_ins import Feed, marked, poisson, shared, small_law
 
 _NEGLIGIBLE = 1e-7
 _SURGE_VARIANTS = np.array([1, 0.6, 1.6, 1e3])[:, None, None]  # the correction also sees what other surges would do
@@ -25,17 +26,20 @@ def buffered(load: Vector, up: Matrix, down: Matrix, memory: Matrix) -> Matrix:
     The rate is 1 + `up` or 1 - `down` times its mean, and `memory` counts service times. The chain's one unknown is
     the largest root of a cubic.
     """
-    high, low = 1 - load * (1 + up), 1 - load * (1 - down)
-    falling, rising = up / (up + down) / memory, down / (up + down) / memory
-    last = falling * low + rising * high
-    shift, linear = (high + low - 1 / memory) / 3, high * low - last - 1 / memory
-    radius = np.sqrt(shift * shift - linear / 3)
-    angle = np.arccos(np.clip((shift * (linear - 2 * shift * shift) + last) / (2 * radius**3), -1, 1))
-    root = 2 * radius * np.cos(angle / 3) - shift
+    idle, switching, rise = 1.0 - load, 1.0 / memory, load * up
+    high, low, last = idle - rise, idle + load * down, idle * switching
+    shift, linear = (high + low - switching) / 3.0, high * low - last - switching
+    square = shift * shift
+    spread = square - linear / 3.0
+    width = np.sqrt(spread) * 2.0
+    angle = np.arccos(((shift * (linear - square - square) + last) / (width * spread)).clip(-1.0, 1.0))
+    root = width * np.cos(angle / 3.0) - shift
     # One step of Newton's method restores the digits of a small root, which a long memory gives.
-    root -= (((root + 3 * shift) * root + linear) * root - last) / ((3 * root + 6 * shift) * root + linear)
-    idle_when_high = rising * (root + 1) / (root * (root + low))
-    return np.clip(1 + (1 - load) * (idle_when_high * (up + down) - down) / (load * up * down), 1e-14, 1)
+    first = root + 3.0 * shift
+    second = first * root + linear
+    root -= (second * root - last) / ((first + root) * root + second)
+    idle_when_high = switching * (root + 1.0) / (root * (root + low))  # over the chance of being high
+    return (idle * (idle_when_high - 1.0) / rise + 1.0).clip(1e-14, 1.0)
 
 
 class Fits:
@@ -48,57 +52,59 @@ class Fits:
     def __init__(self, traffic: Traffic) -> None:
         self.traffic, self.layout = traffic, traffic.layout
         self.spectra = spectra = Spectra(traffic)
-        self.linear = spectra.causes.T / spectra.patience
-        self.bursty = np.maximum(self.linear, 0) + 1e-30
-        self.total = self.linear.sum(axis=0)
-        most_heard = np.maximum(0.9, 2 * spectra.loads - 1)  # only in heavy traffic is all of a burst felt
-        self.sizes = np.maximum(spectra.parts.max(axis=0).T / spectra.patience, self.bursty / most_heard)
-        self.memories = spectra.memory(np.maximum(self.bursty / self.sizes, 1e-13))
-        self.surges = spectra.surges.T
-        self.variants = self._effect(
-            self.sizes, self.memories, self.surges * _SURGE_VARIANTS, _BACKGROUND * (spectra.felt - self.bursty)
-        )
-        self.effects = self.variants[0]
-        self.arriving = self.total + (self.effects - self.bursty).sum(axis=0)
-        self.wanted = spectra.felt + self.arriving - self.total
+        linear = spectra.causes.T / spectra.patience
+        self.bursty = np.maximum(linear, 0.0) + 1e-30
+        self.total = np.add.reduce(linear)
+        # A desk that its feedback or its sharing slows takes a burst as a shorter one.
+        self._slowness, self._twice_rate = spectra.slowing * spectra.patience, traffic.totals * 2.0
+        most_heard = np.maximum(spectra.loads - spectra.idle, 0.9)  # only in heavy traffic is all of a burst felt
+        sizes = np.maximum(np.maximum.reduce(spectra.parts).T / spectra.patience, self.bursty / most_heard)
+        self._memories = spectra.memory(np.maximum(self.bursty / sizes, 1e-13))
+        modulations = self._modulation(sizes, self._memories, spectra.surges.T * _SURGE_VARIANTS)
+        self.variants = sizes * self._effect(*modulations, self._grain(_BACKGROUND * (spectra.felt - self.bursty)))
+        self._effects, self._bursts = np.add.reduce(self.variants[0]), np.add.reduce(self.bursty)
+        relief = self._effects - self._bursts
+        self.arriving, self.wanted = self.total + relief, spectra.felt + relief
         self.is_bursty = self.arriving > 0
+        self.variation = spectra.variability(self.wanted)
         self._summarise()
 
     def _summarise(self) -> None:
         """One modulation for all causes, with their typical surge and memory and about their whole effect."""
-        spectra, effect = self.spectra, self.effects.sum(axis=0)
-        surge, memory = np.exp((self.effects * np.log([self.surges + 1e-9, self.memories])).sum(axis=1) / effect)
-        memory = np.where(self.is_bursty, memory, 0.25 / self.traffic.totals)
-        self.heard = 1 - spectra.response(1 / memory, spectra.slowing)
-        size = self.bursty.sum(axis=0) / self.heard
-        size *= np.clip(effect / self._effect(size, memory, surge, 0), 0.3, 3)
-        self.felt = self._effect(size, memory, surge, 0)
+        spectra, logs = self.spectra, np.log([self.spectra.surges.T + 1e-9, self._memories])
+        surge, memory = np.exp(np.add.reduce(self.variants[0] * logs, 1) / self._effects)
+        memory = np.where(self.is_bursty, memory, 0.5 / self._twice_rate)
+        self.heard = 1.0 - spectra.response(1.0 / memory, spectra.slowing)
+        size, grain = self._bursts / self.heard, self._grain(0.0)
+        size *= (self._effects / (size * self._effect(*self._modulation(size, memory, surge), grain))).clip(0.3, 3.0)
         self.up, self.down, self.memory = self._modulation(size, memory, surge)
+        self.felt = size * self._effect(self.up, self.down, self.memory, grain)
 
     def _modulation(self, size: Matrix, memory: Matrix, surge: Matrix) -> tuple[Matrix, Matrix, Matrix]:
-        """Up, down and memory. A desk that its feedback or its sharing slows takes a burst as a shorter one."""
-        memory = memory / (self.spectra.slowing * self.spectra.patience)
-        variance = np.maximum(size, _NEGLIGIBLE) / (2 * memory * self.traffic.totals)
-        up = np.maximum(np.maximum(surge, _FAINTEST), variance)
+        """Up, down and memory."""
+        memory = memory / self._slowness
+        variance = np.maximum(size, _NEGLIGIBLE) / (memory * self._twice_rate)
+        up = np.maximum(surge, np.maximum(variance, _FAINTEST))
         return up, variance / up, memory
 
-    def _effect(self, size: Matrix, memory: Matrix, surge: Matrix, others: Matrix | float) -> Matrix:
-        """The excess felt of a burst. The `others` and the service act as a coarser grain of exponential work."""
-        spectra, (up, down, memory) = self.spectra, self._modulation(size, memory, surge)
-        grain = spectra.pace * variability(others, spectra.scvs, spectra.loads)
-        return size * buffered(spectra.loads, up, np.maximum(down, 1e-7), np.minimum(memory / grain, 1e14))
+    def _grain(self, others: Matrix | float) -> Matrix:
+        """The excess of other causes and the service act as a coarser grain of exponential work."""
+        return self.spectra.pace * self.spectra.variability(others)
+
+    def _effect(self, up: Matrix, down: Matrix, memory: Matrix, grain: Matrix) -> Matrix:
+        """The part of a burst's excess that is felt."""
+        return buffered(self.spectra.loads, up, np.maximum(down, 1e-7), np.minimum(memory / grain, 1e14))
 
     @lazy
     def waits(self) -> Vector:
         """The mean delays by a closed formula, without solving any station."""
         spectra = self.spectra
-        backlog = spectra.pace * variability(self.wanted, spectra.scvs, spectra.loads) / (1 - spectra.loads)
-        return spectra.crowding * spectra.loads * backlog
+        return spectra.crowding * spectra.loads * spectra.backlog * self.variation
 
     @lazy
     def is_direct(self) -> Vector:
         """The desks that only sources feed."""
-        return self.layout.members @ self.layout.links.sum(axis=0) == 0
+        return self.layout.members.dot(np.add.reduce(self.layout.links)) == 0
 
     def _stages(self, row: int) -> int:
         """The most phases for a smooth stream; the servers' own phases multiply them."""
@@ -109,7 +115,7 @@ class Fits:
         """The sources of a desk that nothing else feeds, with small laws for costly ones; None if a fit does better."""
         desk, is_single = self.layout.desks[row], self.spectra.servers[row] == 1
         given = {name: self.layout.model.arrival_of(name) for name in desk.classes}
-        is_memoryless = len(given) == 1 and desk.station.service_of(desk.classes[0]).order == 1
+        is_memoryless = len(given) == 1 and desk.services[0].order == 1
         if not (desk.station.makes_wait or is_memoryless):
             return None
         stages = self._stages(row) if len(given) == 1 else 2
@@ -128,32 +134,39 @@ class Fits:
         if len(sources) > 1 and order > (_SOURCE_PHASES if is_single else _SOURCE_PHASES // 2):
             return None
         is_true = all(sources[name] is given[name] for name in given)
-        return Feed(sources if len(sources) > 1 else sources[desk.classes[0]], self.wanted[row], is_true=is_true)
+        return Feed(sources if len(sources) > 1 else sources[desk.classes[0]], self.wanted.item(row), is_true=is_true)
 
     def _modulated(self, row: int) -> Source:
-        desk, rate = self.layout.desks[row], self.traffic.totals[row]
-        up, down, memory = float(self.up[row]), float(self.down[row]), float(self.memory[row])
+        desk, rate = self.layout.desks[row], self.traffic.totals.item(row)
+        up, down, memory = self.up.item(row), self.down.item(row), self.memory.item(row)
         rising, falling = down / (up + down) / memory, up / (up + down) / memory
-        shares = parts = self.traffic.shares[desk.stops]
-        if len(shares) > 1:  # each class surges as far as it moves in step with the desk's work
-            sizes = self.spectra.sizes[desk.stops]
-            parts = shares * (np.maximum(self.spectra.class_excess[desk.stops], 0) + 1e-3 * self.arriving[row])
-            parts = parts / (parts @ sizes)
-            blend = min(1, ((1 - down) * shares / np.maximum(down * (parts - shares), 1e-30)).min())
-            parts = shares + blend * (parts - shares)
-        lows, highs = rate * np.maximum(shares - down * parts, 0), rate * (shares + up * parts)
-        d0 = np.array([[-rising - lows.sum(), rising], [falling, -falling - highs.sum()]])
-        return marked(d0, [np.diag(pair) for pair in zip(lows, highs, strict=True)], desk.classes)
+        parts = self._surging_parts(row) if len(desk.classes) > 1 else [1.0]
+        pairs = list(zip(self.traffic.shares[desk.stops].tolist(), parts, strict=True))
+        lows = [rate * max(share - down * part, 0.0) for share, part in pairs]
+        highs = [rate * (share + up * part) for share, part in pairs]
+        d0 = np.array([[-rising - sum(lows), rising], [falling, -falling - sum(highs)]])
+        marks = [np.array([[low, 0.0], [0.0, high]]) for low, high in zip(lows, highs, strict=True)]
+        return marked(d0, marks, desk.classes)
+
+    def _surging_parts(self, row: int) -> list[float]:
+        """Each class surges as far as it moves in step with the desk's work."""
+        own, down = self.layout.desks[row].stops, self.down.item(row)
+        shares = self.traffic.shares[own]
+        parts = shares * (np.maximum(self.spectra.class_excess[own], 0.0) + 1e-3 * self.arriving.item(row))
+        shifts = parts / parts.dot(self.spectra.sizes[own]) - shares
+        blend = min(1.0, least((1 - down) * shares / np.maximum(down * shifts, 1e-30)))
+        return (shares + blend * shifts).tolist()
 
     def feed(self, row: int) -> Feed:
         """Before any correction."""
-        desk, spectra, felt, wanted = self.layout.desks[row], self.spectra, self.arriving[row], self.wanted[row]
+        desk, felt, wanted = self.layout.desks[row], self.arriving.item(row), self.wanted.item(row)
         if self.is_direct[row] and (found := self._sources(row)):
             return found
-        if abs(felt) < _NEGLIGIBLE or (spectra.is_delay[row] and not desk.sheds):
+        if abs(felt) < _NEGLIGIBLE or (desk.speed == math.inf and not desk.sheds):
             return Feed(poisson(desk, self.traffic.rates), 0.0, wanted)
         if felt > 0:
-            return Feed(self._modulated(row), self.felt[row], wanted)
-        scv = max(1 + felt / self.heard[row], 1 / min(self._stages(row), 4))
-        gaps = Moments(1 / self.traffic.totals[row], scv, 1.5)
-        return Feed(shared(small_law(gaps, 4), desk, self.traffic), (scv - 1) * self.heard[row], wanted)
+            return Feed(self._modulated(row), self.felt.item(row), wanted)
+        heard = self.heard.item(row)
+        scv = max(1 + felt / heard, 1 / min(self._stages(row), 4))
+        gaps = Moments(1 / self.traffic.totals.item(row), scv, 1.5)
+        return Feed(shared(small_law(gaps, 4), desk, self.traffic), (scv - 1) * heard, wanted)

@@ -9,7 +9,8 @@ from sojourn.model import Join, Poisson, RoundRobin, Source
 from sojourn.numerics.arith import DOUBLE, Matrix, Vector
 from sojourn.numerics.streams import Stream
 from sojourn_decomposition.bursts import Moments, moments_of, two_phases
-from sojourn_decomposition.layout import Desk, Traffic
+from sojourn_decomposition.desks import Desk
+from sojourn_decomposition.layout import Traffic
 from sojourn_decomposition.stand_ins import Feed, marked, poisson, shared, small_law
 
 _MERGED_PHASES = 12
@@ -26,9 +27,9 @@ class Graph:
     def __init__(self, traffic: Traffic) -> None:
         layout = traffic.layout
         self.members = np.concatenate([layout.members, np.eye(len(layout.stops))[layout.served :]])
-        self.by_stop = (self.members * (traffic.rates * traffic.passing)) @ layout.links
+        self.by_stop = (self.members * traffic.carried) @ layout.links
         self.rates = self.by_stop @ self.members.T
-        self.outputs = self.members @ (traffic.rates * traffic.passing)
+        self.outputs = self.members @ traffic.carried
         self.chances = self.rates / self.outputs[:, None]
         shift = len(layout.desks) - layout.served
         self.turns = [stop + shift for stop in layout.stops_of(RoundRobin)]

@@ -9,24 +9,7 @@ from sojourn.model import Fork, Join, Network, Source, Station
 from sojourn.numerics.arith import DOUBLE, Matrix, Vector
 from sojourn.numerics.lazy import lazy
 from sojourn_decomposition.bursts import Moments, moments_of, pooled
-
-
-class Desk(NamedTuple):
-    """A serving station that jobs come to. Its `classes` are at consecutive `stops`."""
-
-    name: str
-    station: Station
-    classes: tuple[str, ...]
-    stops: slice
-    sheds: bool
-
-    @property
-    def speed(self) -> float:
-        """The work that it does per time unit when crowded."""
-        station = self.station
-        if station.speeds is not None:
-            return float(station.speeds[-1])
-        return np.inf if station.discipline == "delay" else station.servers
+from sojourn_decomposition.desks import Desk
 
 
 class Origin(NamedTuple):
@@ -49,6 +32,7 @@ class Layout:
 
     `links` holds the chance that a job or task goes from stop to stop; a task that reaches a join counts for
     about its chance of being the last. `members` marks each desk's stops, and `visits` has a row for each closed chain.
+    The layout `has_classes` if some desk serves several, and `sheds` if some desk does.
     """
 
     def __init__(self, model: Network) -> None:
@@ -57,36 +41,39 @@ class Layout:
         self.stops: list[tuple[str, str]] = []
         for name, station in model.queues.items():
             if classes := routing.visitors[name]:
-                station = _for_open_jobs(station, [c for c in classes if (name, c) not in routing.closed_stops])
-                own = slice(len(self.stops), len(self.stops) + len(classes))
-                self.desks.append(Desk(name, station, classes, own, any(map(station.sheds, classes))))
+                if station.capacity:
+                    station = _for_open_jobs(station, [c for c in classes if (name, c) not in routing.closed_stops])
+                self.desks.append(Desk(name, station, classes, len(self.stops)))
                 self.stops += [(name, job_class) for job_class in classes]
         self.served = len(self.stops)
+        self.has_classes, self.sheds = self.served > len(self.desks), any(desk.sheds for desk in self.desks)
         self.stops += [stop for stop in routing.links if stop[0] not in model.queues]
         self.index = {stop: row for row, stop in enumerate(self.stops)}
         self.desk_of = np.array([row for row, desk in enumerate(self.desks) for _ in desk.classes])
         self.members = np.zeros((len(self.desks), len(self.stops)))
-        self.members[self.desk_of, np.arange(self.served)] = 1
+        self.members[:, : self.served] = DOUBLE.eye(len(self.desks)).take(self.desk_of, 1)
         self.origins = [
             Origin(name, self.index[routing.entries[name]], model.arrival_of(name)) for name in model.open_classes
         ]
         self.entering = np.zeros(len(self.stops))
         for origin in self.origins:
-            self.entering[origin.stop] = float(origin.arrival.rate)
-        self.visits = np.array([self._by_stop(chain[0]) for chain in routing.chains]).reshape(-1, len(self.stops))
-        self.populations = np.array([sum(model.classes[c].population or 0 for c in chain) for chain in routing.chains])
+            self.entering[origin.stop] = origin.arrival.rate
+        visits = [self._by_stop(model.visits(DOUBLE)[chain[0]]) for chain in routing.chains]
+        self.visits = np.array(visits).reshape(-1, len(self.stops))
+        self.offered = self._by_stop(model.offered_rates())
+        """The open jobs at each stop if none is shed."""
+        self.populations = np.array(model.chain_populations)
         self.speeds = np.array([desk.speed for desk in self.desks])
+        self.is_delay = np.isinf(self.speeds)
+        self.makes_wait = np.array([desk.station.makes_wait for desk in self.desks])
+        self.forks = self.stops_of(Fork)
         self.links, self._moves = self._routes()
 
-    def _by_stop(self, origin: str) -> Vector:
-        visits = self.model.visits(DOUBLE)[origin]
-        return np.array([visits.get(stop, 0.0) for stop in self.stops])
+    def _by_stop(self, amounts: Mapping[tuple[str, str], float]) -> Vector:
+        return np.array([amounts.get(stop, 0.0) for stop in self.stops])
 
     def _routes(self) -> tuple[Matrix, Matrix]:
-        links = np.zeros((len(self.stops), len(self.stops)))
-        for stop, targets in self.model.routing.links.items():
-            for target, probability in targets:
-                links[self.index[stop], self.index[target]] += float(probability)
+        links = self.model.routing.moves(self.index, DOUBLE)
         if not self.forks:
             return links, links
         moves, joins = links.copy(), self.stops_of(Join)
@@ -94,11 +81,9 @@ class Layout:
         for fork in self.forks:
             name, job_class = self.stops[fork]
             moves[fork, self.index[getattr(self.model.stations[name], "join", ""), job_class]] = 1
-        offered = self.model.offered_rates()
-        rates = np.array([offered.get(stop, 0.0) for stop in self.stops])
-        stays = self.laws[:, 0] / np.maximum(1 - self.loads(rates), 0.05)[self.desk_of]
+        stays = self.laws[:, 0] / np.maximum(1 - self.loads(self.offered), 0.05)[self.desk_of]
         links[:, joins] *= np.square(np.append(stays, np.full(len(links) - self.served, stays.mean())))[:, None]
-        rates += self.visits.sum(axis=0)
+        rates = self.offered + self.visits.sum(axis=0)
         links[:, joins] *= rates[joins] / (rates @ links[:, joins])
         return links, moves
 
@@ -106,27 +91,28 @@ class Layout:
         """By desk, with these rates at the stops."""
         return np.bincount(self.desk_of, rates[: self.served] * self.laws[:, 0]) / self.speeds
 
-    @lazy
-    def forks(self) -> list[int]:
-        return self.stops_of(Fork)
-
     def stops_of(self, kind: type) -> list[int]:
         """The stops at stations of one kind that only routes."""
-        routing = range(self.served, len(self.stops))
-        return [row for row in routing if isinstance(self.model.stations[self.stops[row][0]], kind)]
+        stations = self.model.stations
+        return [row for row in range(self.served, len(self.stops)) if isinstance(stations[self.stops[row][0]], kind)]
+
+    @lazy
+    def moments(self) -> list[Moments]:
+        """Of the service at each serving stop."""
+        services = [service for desk in self.desks for service in desk.services]
+        distinct = {id(service): service for service in services}
+        known = {key: moments_of(service) for key, service in distinct.items()}
+        return [known[id(service)] for service in services]
 
     @lazy
     def laws(self) -> Matrix:
-        """The `Moments` of the service at each serving stop."""
-        known: dict[int, Moments] = {}
-        services = [desk.station.service_of(job_class) for desk in self.desks for job_class in desk.classes]
-        for service in services:
-            if id(service) not in known:
-                known[id(service)] = moments_of(service)
-        return np.array([known[id(service)] for service in services])
+        """The `moments` as rows."""
+        return np.array(list(zip(*self.moments, strict=True))).T
 
     def open_rates(self, passing: Vector, only: Origin | None = None) -> Vector:
         """The open jobs offered to each stop, if these fractions go on from it."""
+        if only is None and not self.sheds:
+            return self.offered
         rates = np.zeros(len(self.stops))
         entering = self.entering if only is None else self.entering * (np.arange(len(rates)) == only.stop)
         if self.origins:
@@ -137,25 +123,23 @@ class Layout:
 
 
 class Traffic:
-    """The `rates` offered to the stops and the fractions `passing` on.
+    """The `rates` offered to the stops, the fractions `passing` on, and so the rates `carried`.
 
-    `waits` holds each desk's mean wait in the round before; it is NaN where a desk waits as an unlimited queue would.
+    `waits` holds each desk's mean wait in the round before; it is NaN where a desk waits as an unlimited queue would,
+    and None if all do.
     """
 
     def __init__(self, layout: Layout, rates: Vector, passing: Vector, waits: Vector | None = None) -> None:
-        self.layout, self.rates, self.passing = layout, rates, passing
-        self.waits = np.full(len(layout.desks), np.nan) if waits is None else waits
-        self.totals = layout.members @ rates
+        self.layout, self.rates, self.passing, self.waits = layout, rates, passing, waits
+        self.carried, self.totals = rates * passing, layout.members.dot(rates)
         self.shares = rates[: layout.served] / self.totals[layout.desk_of]
-        self.laws = [
-            pooled(self.shares[desk.stops], layout.laws[desk.stops])
-            if len(desk.classes) > 1
-            else Moments(*layout.laws[desk.stops.start].tolist())
-            for desk in layout.desks
-        ]
-        self.means, self.scvs, self.skews = np.array(self.laws).T
-        self.offered = self.totals * self.means / layout.speeds
-        self.loads = layout.loads(rates * passing)
+        self.laws, table = layout.moments, layout.laws.T
+        if layout.has_classes:
+            shares = self.shares.tolist()
+            self.laws = [pooled(shares[desk.stops], layout.moments[desk.stops]) for desk in layout.desks]
+            table = np.array(list(zip(*self.laws, strict=True)))
+        self.means, self.scvs, self.skews = table
+        self.loads = layout.loads(self.carried)
 
     @lazy
     def onward(self) -> Matrix:
@@ -166,4 +150,4 @@ class Traffic:
             inner = np.eye(len(layout.stops) - served) - layout.links[served:, served:]
             links = links + layout.links[:served, served:] @ DOUBLE.solve(inner, layout.links[served:, :served])
         members = layout.members[:, :served]
-        return (members * (self.rates * self.passing)[:served]) @ links
+        return (members * self.carried[:served]).dot(links)

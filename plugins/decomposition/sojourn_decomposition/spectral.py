@@ -9,29 +9,29 @@ from sojourn.numerics.arith import Vector
 from sojourn_decomposition.correction import corrections
 from sojourn_decomposition.fits import Fits
 from sojourn_decomposition.layout import Traffic
-from sojourn_decomposition.stand_ins import Feed, is_plain
+from sojourn_decomposition.stand_ins import Feed
 from sojourn_decomposition.traits import Traits, traits
 
 _FITTED_LOAD, _FITTED_SERVERS = 0.95, 8
 _BOUNDED_SCV = 0.34  # above a uniform law's, so that only smooth desks are examined
 
 
-def uncorrected(traffic: Traffic) -> tuple[list[Feed], Traits]:
+def uncorrected(traffic: Traffic) -> tuple[list[Feed], Traits, Vector]:
+    """By desk, the feeds, the traits and the mean delays by a closed formula."""
     fits = Fits(traffic)
-    found = [fits.feed(row)._replace(estimate=wait) for row, wait in enumerate(fits.waits.tolist())]
-    return found, traits(fits, np.array([feed.is_true for feed in found]))
+    found = list(map(fits.feed, range(len(traffic.totals))))
+    return found, traits(fits, np.array([feed.is_true for feed in found])), fits.waits
 
 
 def never_waiting(traffic: Traffic) -> Vector:
     """The desks with one input whose gaps are never shorter than their service, as behind a slower constant server."""
     layout, calm = traffic.layout, np.zeros(len(traffic.totals), dtype=bool)
     bounded = {}
-    for row in np.flatnonzero(traffic.scvs < _BOUNDED_SCV) if not layout.forks else ():
-        desk = layout.desks[row]
-        laws = [desk.station.service_of(name) for name in desk.classes]
-        if is_plain(desk) and all(isinstance(law, General) for law in laws):
-            times = [law.variable() for law in laws if isinstance(law, General)]
-            bounded[row] = min(time.lower for time in times), max(time.upper for time in times)
+    for row, desk in enumerate(layout.desks) if not layout.forks else ():
+        if traffic.laws[row].scv < _BOUNDED_SCV and desk.is_plain:
+            times = [law.variable() for law in desk.services if isinstance(law, General)]
+            if len(times) == len(desk.services):
+                bounded[row] = min(time.lower for time in times), max(time.upper for time in times)
     if not bounded:
         return calm
     origins = [origin.stop for origin in layout.origins]
@@ -57,9 +57,13 @@ def feeds(traffic: Traffic) -> Callable[[int], Feed]:
 
     It knows nothing of closed jobs, so their networks go without it.
     """
-    layout, (found, known) = traffic.layout, uncorrected(traffic)
-    servers = np.array([desk.station.servers for desk in layout.desks])
-    fading = np.clip((1 - traffic.loads) / (1 - _FITTED_LOAD), 0, 1) * np.cbrt(np.minimum(_FITTED_SERVERS / servers, 1))
+    layout, (found, known, estimates) = traffic.layout, uncorrected(traffic)
+    fading = [
+        min(max((1 - load) / (1 - _FITTED_LOAD), 0), 1) * min(_FITTED_SERVERS / desk.station.servers, 1) ** (1 / 3)
+        for desk, load in zip(layout.desks, traffic.loads.tolist(), strict=True)
+    ]
     factors, trust = corrections(known._replace(gates=known.gates * fading * (not len(layout.visits))))
     factors[never_waiting(traffic)[layout.desk_of]] = 0
-    return lambda row: found[row]._replace(correction=factors[layout.desks[row].stops], trust=trust[row])
+    return lambda row: found[row]._replace(
+        correction=factors[layout.desks[row].stops], estimate=estimates.item(row), trust=trust.item(row)
+    )

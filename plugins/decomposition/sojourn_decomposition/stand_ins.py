@@ -8,15 +8,16 @@ import numpy as np
 
 from sojourn.model import BMAP, MAP, MMAP, Exponential, Hyperexponential, Law, Poisson, Queue, Source
 from sojourn.model import Moments as MomentsLaw
+from sojourn.model.values import TABLE
 from sojourn.numerics.arith import Matrix, Vector
 from sojourn_decomposition.bursts import Moments, two_phases
-from sojourn_decomposition.layout import Desk, Traffic
+from sojourn_decomposition.desks import Desk
+from sojourn_decomposition.layout import Traffic
 
 Arrival: TypeAlias = Source | Mapping[str, Source]
 
-_SERVICE_STATES = 24  # of the busy servers together, so that a station takes milliseconds
-_TWO_PHASE_SERVERS = 47
-_SMOOTHEST = 6  # stages in place of a constant service time
+_BEND = 0.04
+_UNBENT = 2 + 2 * math.sqrt(1 + _BEND)
 
 
 class Feed(NamedTuple):
@@ -53,10 +54,19 @@ class StandIn(NamedTuple):
     shrink: float = 1.0
 
 
-def variability(felt: Any, scv: Any, load: Any) -> Any:
-    """The mean wait over that with Poisson arrivals and exponential service; bent so that it stays positive."""
-    linear = 1 + felt / (load * (1 + scv))
-    return (1 + scv) * (linear + (linear * linear + 0.04) ** 0.5) / (2 + 2 * math.sqrt(1.04))
+class Variability:
+    """From the excess felt to the mean wait over that with Poisson arrivals and exponential service.
+
+    The line is bent so that it stays positive. `scv` and `load` are numbers, or arrays by desk.
+    """
+
+    def __init__(self, scv: Any, load: Any) -> None:
+        self._calm, self._slope = (scv + 1.0) / _UNBENT, 1 / _UNBENT / load
+        self._bend = self._calm * self._calm * _BEND
+
+    def __call__(self, felt: Any) -> Any:
+        linear = felt * self._slope + self._calm
+        return (linear * linear + self._bend) ** 0.5 + linear
 
 
 def crowding(load: Any, servers: Any) -> Any:
@@ -90,40 +100,11 @@ def small_law(law: Moments, phases: int) -> Law:
     return Hyperexponential([chance, 1 - chance], [1 / (slow * law.mean), 1 / (fast * law.mean)])
 
 
-def _tells_classes_apart(desk: Desk) -> bool:
-    station = desk.station
-    by_class = isinstance(station.capacity, Mapping) or isinstance(station.patience, Mapping) or station.priorities
-    return len(desk.classes) > 1 and bool(by_class)
-
-
-def is_plain(desk: Desk) -> bool:
-    """Whether its first stand-in is sure to be quick to solve."""
-    station = desk.station
-    has_laws = isinstance(station.service_of(desk.classes[0]), Law)
-    return has_laws and not (desk.sheds or station.retrial or station.speeds is not None or _tells_classes_apart(desk))
-
-
-def service_phases(desk: Desk) -> int | None:
-    """The phases of the one law that replaces a desk's service; None if it keeps its laws."""
-    station, first = desk.station, desk.station.service_of(desk.classes[0])
-    is_steady = station.speeds is None and station.patience is None and station.retrial is None
-    if (
-        (is_steady and station.makes_wait and station.servers == 1)
-        or not isinstance(first, Law)
-        or _tells_classes_apart(desk)
-    ):
-        return None
-    phases = 2 if station.makes_wait and station.servers <= _TWO_PHASE_SERVERS else 1
-    while 1 < phases < _SMOOTHEST and math.comb(station.servers + phases, phases) <= _SERVICE_STATES:
-        phases += 1
-    return None if len(desk.classes) == 1 and 0 < first.order <= phases and not first.is_rational else phases
-
-
 def _keys(desk: Desk) -> dict[str, Any]:
     """A station's keys without the classes that never come, which a queue would not know."""
     keys = desk.station.given()
     for key, value in keys.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, TABLE):
             keys[key] = {name: entry for name, entry in value.items() if name in desk.classes} or None
         elif key == "priorities":
             keys[key] = [name for name in value if name in desk.classes]
@@ -131,24 +112,18 @@ def _keys(desk: Desk) -> dict[str, Any]:
 
 
 def _by_class(desk: Desk, arrival: Arrival, **changes: Any) -> Queue:
-    is_named = len(desk.classes) > 1 or isinstance(arrival, Mapping)
+    is_named = len(desk.classes) > 1 or isinstance(arrival, TABLE)
     return Queue(arrival if is_named else {desk.classes[0]: arrival}, **(_keys(desk) | changes))
 
 
 def _pooled(desk: Desk, arrival: Arrival, service: Law) -> Queue:
-    if isinstance(arrival, Mapping | MMAP):
+    if isinstance(arrival, (*TABLE, MMAP)):
         stream = Queue(arrival, service).arrivals()
-        is_batched, is_poisson = len(stream.batches) > 1, stream.order == 1
-        arrival = (
-            BMAP(stream.d0, stream.batches)
-            if is_batched
-            else Poisson(stream.rate)
-            if is_poisson
-            else MAP(stream.d0, stream.d1)
-        )
-    keys = {
-        key: next(iter(value.values())) if isinstance(value, Mapping) else value for key, value in _keys(desk).items()
-    }
+        if len(stream.batches) > 1:
+            arrival = BMAP(stream.d0, stream.batches)
+        else:
+            arrival = Poisson(stream.rate) if stream.order == 1 else MAP(stream.d0, stream.d1)
+    keys = {key: next(iter(value.values())) if isinstance(value, dict) else value for key, value in _keys(desk).items()}
     if keys.pop("priorities", None):
         del keys["discipline"]
     return Queue(arrival, **(keys | {"service": service}))
@@ -160,14 +135,13 @@ def _is_poisson(arrival: Arrival) -> bool:
 
 def stand_ins(traffic: Traffic, row: int, feed: Feed) -> Iterator[StandIn]:
     """Best first. Later ones merge the servers, or give up the arrivals' excess and at last the service's shape."""
-    desk, law, phases = traffic.layout.desks[row], traffic.laws[row], service_phases(traffic.layout.desks[row])
+    desk, law, phases = traffic.layout.desks[row], traffic.laws[row], traffic.layout.desks[row].phases
     station, load = desk.station, min(max(float(traffic.loads[row]), 1e-6), 1.0)
 
+    wanted = Variability(law.scv if station.makes_wait else 1, load)(feed.felt if feed.wanted is None else feed.wanted)
+
     def stretch(felt: float, scv: float) -> float:
-        wanted = variability(
-            feed.felt if feed.wanted is None else feed.wanted, law.scv if station.makes_wait else 1, load
-        )
-        return float(wanted / variability(felt, scv if station.makes_wait else 1, load))
+        return float(wanted / Variability(scv if station.makes_wait else 1, load)(felt))
 
     def fed(arrival: Arrival, felt: float) -> Iterator[StandIn]:
         if phases is None or (not station.makes_wait and station.speeds is None and _is_poisson(arrival)):
