@@ -13,7 +13,7 @@ import numpy as np
 from sojourn.numerics.arith import DOUBLE, Vector
 from sojourn.numerics.distributions import Atoms, Table, Variable
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.product_form import ClosedNetwork, Grid
+from sojourn.numerics.product_form import ClosedNetwork, grid_of
 from sojourn.numerics.shapes import DeferredCount, DeferredTime, count_like, time_like
 from sojourn.result import Readings
 from sojourn_decomposition.answers import Answer
@@ -31,7 +31,7 @@ class _Surrogate:
     """The product-form network. Its unknowns are a factor on the demand at each stop."""
 
     def __init__(self, layout: Layout) -> None:
-        self.layout, self.grid = layout, Grid(layout.populations.tolist())
+        self.layout, self.grid = layout, grid_of(layout.model.chain_populations)
         self.visits, self.means = layout.visits[:, : layout.served], layout.laws[:, 0]
         self.chain_of = self.visits.argmax(axis=0)
         self.members = layout.members[:, : layout.served]

@@ -86,4 +86,4 @@ def arith_supported(arith: Arith, model: Network) -> bool | str:
 def solve(model: Network, options: Options) -> Solution:
     from sojourn_mva.network import analyze
 
-    return analyze(model, options.arith)
+    return analyze(model, options.arith, options.tol)

@@ -1,7 +1,5 @@
 """A network reduced to what its product form depends on: demands, open loads and speeds."""
 
-from functools import cache
-
 import numpy as np
 
 from sojourn.errors import AccuracyError
@@ -9,7 +7,10 @@ from sojourn.model import Network
 from sojourn.model.routing import Stop
 from sojourn.numerics.arith import Arith, Number, Vector
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.product_form import ClosedNetwork, Grid, SharedStation
+from sojourn.numerics.product_form import ClosedNetwork, SharedStation, grid_of
+from sojourn.result.network import remembered
+
+_ROUGH = 0.01  # the part of the tolerance below which a bound on the error needs no sharpening
 
 
 class ProductForm:
@@ -20,46 +21,51 @@ class ProductForm:
 
     def __init__(self, model: Network, arith: Arith) -> None:
         self.model, self.arith, routing = model, arith, model.routing
-        self.service = {
-            stop: model.queues[stop[0]].service_of(stop[1]).moment(1, arith)  # type: ignore[attr-defined]
-            for stop in routing.links
-            if stop[0] in model.queues
-        }
-        self.open_rates = {stop: rate for stop, rate in model.offered_rates(arith).items() if stop in self.service}
+        self.service = service = model.mean_services(arith)
+        self.open_rates: dict[Stop, Number] = {}
+        self.open_load = dict.fromkeys(model.queues, arith.zero)
+        for stop, rate in model.offered_rates(arith).items():
+            if stop in service:
+                self.open_rates[stop] = rate
+                self.open_load[stop[0]] += rate * service[stop]
         self.chain_of: dict[Stop, int] = {}
         self.visits: dict[Stop, Number] = {}
+        self.rows: dict[str, int] = {}
         for chain, origins in enumerate(routing.chains):
-            self.visits |= {stop: n for stop, n in model.visits(arith)[origins[0]].items() if stop in self.service}
-            self.chain_of |= dict.fromkeys(routing.reach[origins[0]], chain)
-        self.open_load = dict.fromkeys(model.queues, arith.zero)
-        for stop, rate in self.open_rates.items():
-            self.open_load[stop[0]] += rate * self.service[stop]
-        self.rows = {name: row for row, name in enumerate(dict.fromkeys(name for name, _ in self.visits))}
-        used = (name for name in model.queues if routing.visitors[name])
-        self.shared = {name: self._shared(name) for name in used if not model.never_waits(name)}
-        self.found = cache(self._found)
+            for stop, visits in model.visits(arith)[origins[0]].items():
+                self.chain_of[stop] = chain
+                if stop in service:
+                    self.visits[stop] = visits
+                    self.rows.setdefault(stop[0], len(self.rows))
+        self.shared = {
+            name: self._shared(name) for name in model.queues if routing.visitors[name] and not model.never_waits(name)
+        }
+        self.found = remembered(self._found)
 
     def _shared(self, name: str) -> SharedStation:
         station, arith = self.model.queues[name], self.arith
-        speeds = arith.array(np.arange(1, station.servers + 1) if station.speeds is None else station.speeds)
-        speeds = speeds[np.minimum(np.arange(max(len(speeds), station.servers)), len(speeds) - 1)]
-        if not self.open_load[name] < speeds[-1]:
-            raise AccuracyError(f"the load of station {name!r} rounds to 1; try arith='real:30'")
+        if station.speeds is None:
+            speeds = arith.array(np.arange(1, station.servers + 1))
+        else:
+            speeds = arith.array(station.speeds).take(np.arange(max(len(station.speeds), station.servers)), mode="clip")
         most = sum(self.model.chain_populations) if name in self.rows else 0
-        return SharedStation(speeds, self.open_load[name], most, arith)
+        shared = SharedStation(speeds, self.open_load[name], most, arith)
+        if not shared.spare > 0:
+            raise AccuracyError(f"the load of station {name!r} rounds to 1; try arith='real:30'")
+        return shared
 
     @lazy
     def closed(self) -> ClosedNetwork:
-        demands = self.arith.zeros((len(self.rows), len(self.model.routing.chains)))
+        demands = [[self.arith.zero] * len(self.model.routing.chains) for _ in self.rows]
         for stop, visits in self.visits.items():
-            demands[self.rows[stop[0]], self.chain_of[stop]] += visits * self.service[stop]
+            demands[self.rows[stop[0]]][self.chain_of[stop]] += visits * self.service[stop]
         speeds = [self.shared[name].closed_speeds if name in self.shared else None for name in self.rows]
-        return ClosedNetwork(demands, speeds, Grid(self.model.chain_populations), self.arith)
+        return ClosedNetwork(np.array(demands), speeds, grid_of(self.model.chain_populations), self.arith)
 
     def throughput(self, stop: Stop) -> Number:
         if stop in self.open_rates:
             return self.open_rates[stop]
-        return self.visits[stop] * self.closed.throughputs[self.chain_of[stop]]
+        return self.visits[stop] * self.closed.throughputs.item(self.chain_of[stop])
 
     def work(self, stop: Stop) -> Number:
         return self.throughput(stop) * self.service[stop]
@@ -76,15 +82,24 @@ class ProductForm:
         reach = station.joint(self.closed_jobs(name, chain)).sum(axis=0)
         return reach[: station.places], reach[station.places :]
 
-    @lazy
-    def error(self) -> float:
-        """The rounding of the demands and loads, magnified by the most that any mean can respond to it."""
-        spare = min((float(station.spare / station.speeds[-1]) for station in self.shared.values()), default=1)
-        spread = max((station.places for station in self.shared.values()), default=0) + 1.0
-        for name in (name for name in self.shared if name in self.rows):
-            chances = self.closed_jobs(name).astype(float)
-            jobs = np.arange(len(chances))
-            mean = chances @ jobs
-            spread = max(spread, 1 + chances @ (jobs - mean) ** 2 / (mean or 1))
-        inputs = 6 + 2 * len(self.service) ** 0.5
-        return self.arith.eps * (inputs * (spread + 1) / spare + 2 * sum(self.model.chain_populations))
+    def error(self, tol: float) -> float:
+        """The rounding of the demands and loads, magnified by the most that any mean can respond to it.
+
+        That is the variance of a station's closed jobs over their mean. The population bounds it, if that will do.
+        """
+        population, stations = sum(self.model.chain_populations), self.shared.values()
+        spare = min([float(station.spare / station.top) for station in stations], default=1)
+        places, inputs = max([station.places for station in stations], default=0), 6 + 2 * len(self.service) ** 0.5
+
+        def magnified(spread: float) -> float:
+            return self.arith.eps * (inputs * (max(places, spread) + 2) / spare + 2 * population)
+
+        if (bound := magnified(population)) <= tol * _ROUGH:
+            return bound
+        return magnified(max([self._spread(name) for name in self.shared if name in self.rows], default=0))
+
+    def _spread(self, name: str) -> float:
+        chances = self.closed_jobs(name).astype(float)
+        jobs = np.arange(len(chances))
+        mean = chances @ jobs
+        return float(chances @ (jobs - mean) ** 2 / (mean or 1))

@@ -1,7 +1,6 @@
 """The solution, and the totals of the network wherever product form makes them exact."""
 
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from sojourn.numerics.journeys import MAX_PHASES, in_turn
 from sojourn.numerics.linalg import reachable
 from sojourn.numerics.shapes import DeferredCount, DeferredTime
 from sojourn.result import TIMES, Readings, Solution
-from sojourn.result.network import NetworkMetrics
+from sojourn.result.network import NetworkMetrics, remembered
 from sojourn.result.routes import Trip
 from sojourn_mva.counts import IndependentSum
 from sojourn_mva.form import ProductForm
@@ -23,7 +22,7 @@ from sojourn_mva.totals import marked_jobs, series_length
 _DEPENDENT = "the times of a job's visits depend on each other here, and are taken as independent"
 
 
-def analyze(model: Network, arith: Arith) -> Solution:
+def analyze(model: Network, arith: Arith, tol: float) -> Solution:
     form = ProductForm(model, arith)
     details: Readings = {
         "visits": lambda: {origin: dict(visits) for origin, visits in model.visits(arith).items()},
@@ -35,13 +34,13 @@ def analyze(model: Network, arith: Arith) -> Solution:
             "chain_throughputs": form.closed.throughputs,
             "population_vectors": form.closed.grid.size,
         }
-    return Solution(ExactMetrics(form), form.error, details)
+    return Solution(ExactMetrics(form), form.error(tol), details)
 
 
 class ExactMetrics(NetworkMetrics):
     def __init__(self, form: ProductForm) -> None:
         self.form = form
-        self.view = view = cache(lambda name: StationView(form, name))
+        self.view = view = remembered(lambda name: StationView(form, name))
         super().__init__(
             form.model,
             form.arith,

@@ -7,6 +7,7 @@ import numpy as np
 from sojourn.model.routing import Stop
 from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.distributions import Atoms, Count, Table, Time
+from sojourn.numerics.lazy import lazy
 from sojourn.numerics.poisson_count import PoissonCount
 from sojourn.numerics.shapes import DeferredCount, DeferredTime, count_like, known_moments, thinned, time_like
 from sojourn.result import Readings
@@ -24,26 +25,37 @@ class StationView:
         self.station, self.shared = form.model.queues[name], form.shared.get(name)
         self.stops = [(name, job_class) for job_class in form.model.routing.visitors[name]]
         self.has_queue = bool(self.shared) and self.station.makes_wait
-        self._stretches: dict[int | None, tuple[Number, Number]] = {}
+
+    @lazy
+    def _stretches(self) -> list[tuple[Number, Number]]:
+        """By chain, and last for open jobs: the `stretch`."""
+        form, shared = self.form, self.shared
+        assert shared
+        row = form.rows.get(self.name)
+        if shared.places == 1 and (row is None or row in form.closed.mean_found):
+            found = [0] if row is None else form.closed.mean_found[row]
+            pairs = [(1 / shared.top, (jobs + shared.ratio) / shared.spare) for jobs in found]
+        else:
+            closed = self.arith.ones((1, 1)) if row is None else form.closed.grid.by_total(form.closed.joints(row))
+            pairs = closed.dot(shared.expected(self._by_jobs_found(), shared.most).T).tolist()
+        return [(held + idle, self.arith.zero) for held, idle in pairs] if self.station.discipline == "delay" else pairs
+
+    def _by_jobs_found(self) -> Matrix:
+        """The `stretch` by the closed jobs plus the open ones in the head. Behind it, each brings a run of open jobs."""
+        shared = self.shared
+        assert shared
+        present = np.arange(1, shared.most + shared.places + 2)
+        head = np.minimum(present, shared.places)
+        busy = np.minimum(head, self.station.servers)
+        table = np.array([busy, head - busy]) / shared.speeds.take(head - 1)
+        table[1] += self.arith.array(present - head) / shared.spare
+        return table
 
     def stretch(self, stop: Stop) -> tuple[Number, Number]:
         """The mean times that a visit holds a server and is without one, per unit of its mean service."""
-        chain, shared = self.form.chain_of.get(stop), self.shared
-        if shared is None:
+        if self.shared is None:
             return self.arith.one, self.arith.zero
-        if chain not in self._stretches:
-            short, behind = self.form.found(self.name, chain)
-            runs, full = np.arange(1, len(behind) + 1), behind.sum()
-            # The mean number present after the arrival, where the head was full, is all that is needed of that case.
-            beyond = behind @ runs / (1 - shared.ratio) / shared.speeds[-1]
-            chances, jobs = np.append(short / shared.speeds, full / shared.speeds[-1]), np.arange(1, len(short) + 2)
-            jobs[-1] -= 1
-            if self.station.discipline == "delay":
-                self._stretches[chain] = chances @ jobs + beyond, self.arith.zero
-            else:
-                busy = np.minimum(jobs, self.station.servers)
-                self._stretches[chain] = chances @ busy, chances @ (jobs - busy) + beyond
-        return self._stretches[chain]
+        return self._stretches[self.form.chain_of.get(stop, -1)]
 
     def _mean(self, stop: Stop, metric: str) -> Number:
         """Per unit of service, the time spent present (`jobs`) or waiting (`queued`)."""
@@ -117,8 +129,11 @@ class StationView:
     def count(self, shares: dict[Stop, Number], metric: str) -> Count:
         """The jobs present or queued: of all stops, of one closed stop, or these shares of the open ones."""
         form, arith = self.form, self.arith
-        mean = sum(share * form.work(stop) * self._mean(stop, metric) for stop, share in shares.items())
-        closed = [stop for stop in shares if stop in form.chain_of]
+        mean, closed = arith.zero, []
+        for stop, share in shares.items():
+            mean += share * form.work(stop) * self._mean(stop, metric)
+            if stop in form.chain_of:
+                closed.append(stop)
         if not mean > 0:
             return Table(arith.ones(1), arith)
         if not closed:

@@ -59,7 +59,7 @@ def _with_station(form: ProductForm, name: str, shares: Mapping[Stop, Number], u
     for points, below in [(slice(0, 1), grid.below[:, :1]), *grid.levels]:
         fed = station.speeds[-1] * found[points] + one_more(found[below], plain[:-1], counted[:-1])
         found[points] = geometric_sums(fed / spare, counted[-1] / spare)
-    everywhere = np.concatenate([grid.below, np.arange(grid.size)[None]])
+    everywhere = grid.left[:, ::-1]
     for place in reversed(range(station.places)):
         kinds = (work, 0 * work) if place < unmarked else (plain, counted)
         found = grid.padded(weights[place] * series + one_more(found[everywhere], *kinds) / work.sum())
