@@ -55,7 +55,9 @@ class Grid:
         return np.add.reduceat(values, self.starts[:-1], -1)
 
     def padded(self, values: Matrix) -> Matrix:
-        return np.concatenate([values, 0 * values[:1]])
+        longer = np.concatenate([values, values[:1]])
+        longer[-1] *= 0
+        return longer
 
     def step(self, values: Vector, shares: Vector) -> Vector:
         """Adds one job, of each chain with these probabilities."""
@@ -68,12 +70,11 @@ class Grid:
             for share in shares[:, 0].tolist():
                 found.append(geometric_sums(found[-1] if in_turn else values, share))
             return np.array(found[1:])
-        sums, rows = self.padded(values)[None, None].repeat(len(shares), 0), shares[:, None]
-        table = sums[:, 0]
+        sums, rows = self.padded(values)[None].repeat(len(shares), 0), shares[:, None]
         for points, below in self.levels:
-            added = rows @ table.take(below, 1)
-            sums[:, :, points] += np.add.accumulate(added) if in_turn else added
-        return table[:, :-1]
+            added, level = (rows @ sums.take(below, 1))[:, 0], sums[:, points]
+            level += np.add.accumulate(added) if in_turn else added
+        return sums[:, :-1]
 
 
 _kept_grid = lru_cache(maxsize=16)(Grid)
@@ -319,14 +320,12 @@ class SharedStation:
         places, arith = self.places, self.arith
         if not self.load > 0:
             return arith.ones((1, 1))
-        rows, opens = [], np.arange(1, places + 1)
-        for closed in range(min(self.most, places) + 1):
-            jobs = closed + opens
-            paces = np.where(jobs < places, self.speeds[np.minimum(jobs, places) - 1], self.spare)
-            ways = np.where(jobs <= places, jobs, places + 1 - opens)
-            weights = scaled_products(self.load * ways / (paces * opens), arith)
-            rows.append(weights / weights.sum())
-        return np.array(rows)
+        opens = np.arange(1, places + 1)
+        jobs = np.arange(min(self.most, places) + 1)[:, None] + opens
+        paces = np.concatenate([self.speeds[:-1], [self.spare]]).take(jobs - 1, mode="clip")
+        ways = np.where(jobs <= places, jobs, places + 1 - opens)
+        weights = np.array([scaled_products(ratios, arith) for ratios in self.load * ways / (paces * opens)])
+        return weights / row_sums(weights)[:, None]
 
     def joint(self, closed: Vector) -> Matrix:
         """From the distribution of the closed jobs, that of (open jobs in the head, those plus the closed jobs)."""

@@ -1,7 +1,7 @@
 """One desk, solved through the selector."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -186,7 +186,7 @@ class Answer:
         mean = getattr(part, name).mean() * (self.delay[index] / own if 0 < own < np.inf else 1)
         return self._time(index, name, mean)
 
-    def sojourn_time(self, index: int, wait: Callable[[], Variable]) -> Variable:
+    def sojourn_time(self, index: int) -> Variable:
         station, mean = self.desk.station, float(self.work[index] + self.delay[index])
         service = self.desk.services[index]
         if isinstance(service, Law) and self.has_pace:
@@ -195,18 +195,19 @@ class Answer:
             is_changed = not self.stand_in.has_own_laws or self.delay[index] != self.own_delay[index]
             is_changed = is_changed or self._shapes[1] is not self.result
             if is_changed and station.discipline in ("fcfs", "priority") and self.work[index] == self._means[index]:
+                wait = partial(self.waiting_time, index, "waiting_time")
                 return DeferredTime(mean, lambda: wait_and_service(wait(), service), DOUBLE, ALONE)
         return self._time(index, "sojourn_time", mean)
 
     def readings(self, index: int) -> Readings:
-        part, wait = self._parts[index], partial(self.waiting_time, index, "waiting_time")
+        part = self._parts[index]
         return self.counts(index) | {
             "throughput": self.rates.item(index) * self.passing.item(index),
-            "utilization": partial(self.utilization, index),
+            "utilization": lambda: self.utilization(index),
             "loss_probability": lambda: part.loss_probability,
             "abandon_probability": lambda: part.abandon_probability,
-            "wait_probability": partial(self.wait_probability, index),
-            "waiting_time": wait,
-            "served_waiting_time": partial(self.waiting_time, index, "served_waiting_time"),
-            "sojourn_time": partial(self.sojourn_time, index, wait),
+            "wait_probability": lambda: self.wait_probability(index),
+            "waiting_time": lambda: self.waiting_time(index, "waiting_time"),
+            "served_waiting_time": lambda: self.waiting_time(index, "served_waiting_time"),
+            "sojourn_time": lambda: self.sojourn_time(index),
         }

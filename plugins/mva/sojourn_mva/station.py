@@ -41,7 +41,7 @@ class StationView:
         return [(held + idle, self.arith.zero) for held, idle in pairs] if self.station.discipline == "delay" else pairs
 
     def _by_jobs_found(self) -> Matrix:
-        """The `stretch` by the closed jobs plus the open ones in the head. Behind it, each brings a run of open jobs."""
+        """The `stretch` by the closed jobs plus the open ones in the head. Each behind it brings an open run."""
         shared = self.shared
         assert shared
         present = np.arange(1, shared.most + shared.places + 2)
@@ -67,11 +67,11 @@ class StationView:
         return {
             "throughput": form.throughput(stop),
             "utilization": lambda: form.work(stop) * self.stretch(stop)[0] / servers,
-            "jobs": partial(self.count, {stop: self.arith.one}, "jobs"),
-            "queued": partial(self.count, {stop: self.arith.one}, "queued"),
-            "wait_probability": partial(self._wait_probability, stop),
-            "waiting_time": partial(self._time, stop, "queued"),
-            "sojourn_time": partial(self._time, stop, "jobs"),
+            "jobs": lambda: self.count({stop: self.arith.one}, "jobs"),
+            "queued": lambda: self.count({stop: self.arith.one}, "queued"),
+            "wait_probability": lambda: self._wait_probability(stop),
+            "waiting_time": lambda: self._time(stop, "queued"),
+            "sojourn_time": lambda: self._time(stop, "jobs"),
         }
 
     def together(self) -> Readings:
