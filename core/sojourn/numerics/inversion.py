@@ -6,7 +6,7 @@ the mean, a cdf or density too small to register beside 1 is only right to that 
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from sojourn.numerics.arith import Arith, Number, Vector
 from sojourn.numerics.bromwich import MAX_TERMS, Estimate, Inverse, Transform, shared, with_errors
 from sojourn.numerics.distributions import Count, Time, Unavailable, Variable
 from sojourn.numerics.lazy import lazy
+from sojourn.numerics.octaves import Octaves
 from sojourn.numerics.quantiles import precision
 
 __all__ = [
@@ -29,8 +30,11 @@ __all__ = [
     "shared",
 ]
 
-_SMALL = 1e-2  # below this a cdf is inverted itself, since 1 - sf would lose its digits
+Inverter: TypeAlias = Inverse | Octaves
+
+_SMALL = 1e-2  # below this a cdf is inverted itself, unless 1 - sf has digits to spare
 _UNDERFLOW = 1e-290
+_FEW_ATOMS = 100  # trying more than these would cost a search more than bisecting to one
 
 
 def _fails(found: Estimate, tol: float, floor: Any) -> Vector:
@@ -70,8 +74,8 @@ class Rough(Protocol):
 class _Inverted(Variable):
     """What both kinds share. `_tail` and `_head` invert the sf and the cdf."""
 
-    _tail: Inverse
-    _head: Inverse
+    _tail: Inverter
+    _head: Inverter
     _has_more_zeros = False
 
     def __init__(
@@ -80,7 +84,7 @@ class _Inverted(Variable):
         self._moment, self.arith, self.tol = moment, arith, arith.tol if tol is None else tol
         self.at_zero, self.positive = at_zero * arith.one, arith.one - at_zero if positive is None else positive
         self._negligible = min(self.tol, arith.tol) * 1e-7
-        self._is_searching = False
+        self._is_searching = self._has_strayed = False
 
     def moment(self, order: int) -> Number:
         return self._moment(order)
@@ -89,6 +93,7 @@ class _Inverted(Variable):
         return self.arith.zeros(len(x))
 
     def _vouched(self, found: Estimate, x: Vector, floor: Any = 0) -> Vector:
+        self._has_strayed |= self._is_searching and bool(_fails(found, self.tol, floor).any())
         values = found.values if self._is_searching else checked(found, x, self.tol, floor)
         return np.maximum(values, self.arith.zero)  # what passes the check is negative only within its error
 
@@ -112,8 +117,8 @@ class _Inverted(Variable):
     def _cdf(self, x: Vector) -> Vector:
         rough = self._rough_value(x)
         tail, errors = self._tail(x, rough, floor=_SMALL * self.tol)
-        found = Estimate(1 - tail, errors)
-        small = (found.values < _SMALL) | _fails(found, self.tol, 0)
+        found = Estimate(1 - tail, errors + self.arith.eps)
+        small = np.where(found.values < _SMALL, _fails(found, self.tol / 100, 0), _fails(found, self.tol, 0))
         if small.any():
             found.values[small], found.errors[small] = self._head(x[small], -rough[small], self._negligible)
         return np.minimum(np.maximum(self._vouched(found, x, self._negligible), self.at_zero), self.arith.one)
@@ -126,7 +131,7 @@ class _Inverted(Variable):
 
     def _searched(self, search: Callable[[Vector, Vector], Vector], below: Vector, above: Vector) -> Vector:
         """Quantiles. The search may stray where the inversion fails, so only both sides of each answer are checked."""
-        self._is_searching = True
+        self._is_searching, self._has_strayed = True, False
         try:
             found = search(below, above)
         finally:
@@ -138,7 +143,7 @@ class _Inverted(Variable):
                 points = found[(below < _SMALL) & (found > 0)]
                 checked(self._head(points, -self._rough_value(points)), points, self.tol)
             self.cdf(sides[left])
-        if not left.all():
+        if self._has_strayed and not left.all():
             self.sf(sides[~left])
         return found
 
@@ -195,7 +200,7 @@ class InvertedTime(_Inverted, Time):
 
     def _inverse(
         self, transform: Transform, parts: Sequence[Rough], factor: Callable[[Vector], Any], *, falls: bool
-    ) -> Inverse:
+    ) -> Inverter:
         """The inverse of `transform` plus `factor` times those of the rough parts."""
 
         def smoothed(s: Vector) -> tuple[Vector, Vector]:
@@ -206,29 +211,30 @@ class InvertedTime(_Inverted, Time):
             return values, errors
 
         decay, reach = (self._decay, self._reach) if falls else (0, 0)
-        return Inverse(smoothed, self.arith, self.tol, decay=decay, reach=reach, **self._limits)
+        bands = Inverse(smoothed, self.arith, self.tol, decay=decay, reach=reach, **self._limits)
+        return Octaves(bands) if self.arith.native else bands
 
     @lazy
     def _density_rough(self) -> Sequence[Rough]:
         return self._make_density_rough() if self._make_density_rough else self._rough
 
     @lazy
-    def _tail(self) -> Inverse:
+    def _tail(self) -> Inverter:
         return self._inverse(self._tail_transform, self._rough, lambda _: -1, falls=True)
 
     @lazy
-    def _head(self) -> Inverse:
+    def _head(self) -> Inverter:
         return self._inverse(self._head_transform, self._rough, lambda _: 1, falls=False)
 
     @lazy
-    def _density(self) -> Inverse:
+    def _density(self) -> Inverter:
         return self._inverse(self._density_transform, self._density_rough, lambda s: s, falls=True)
 
     def _rough_value(self, x: Vector) -> Vector:
         return sum((part.value(x) for part in self._rough), self.arith.zeros(len(x)))
 
     def atoms(self) -> Sequence[Number]:
-        return () if self._is_searching else self._atoms  # trying each would cost more than bisecting to one
+        return () if self._is_searching and len(self._atoms) > _FEW_ATOMS else self._atoms
 
     def _pdf(self, x: Vector) -> Vector:
         values, scale = self.arith.zeros(len(x)), self.scale()
@@ -310,15 +316,15 @@ class InvertedCount(_Inverted, Count):
         return Inverse(transform, arith, self.tol, decay=decay, lattice_until=self._smooth_from)
 
     @lazy
-    def _tail(self) -> Inverse:
+    def _tail(self) -> Inverter:
         return self._inverse(lambda values, z: (values - self.positive, z - 1), falls=True)
 
     @lazy
-    def _head(self) -> Inverse:
+    def _head(self) -> Inverter:
         return self._inverse(lambda values, z: (values + self.at_zero, 1 - z), falls=False)
 
     @lazy
-    def _mass(self) -> Inverse:
+    def _mass(self) -> Inverter:
         return self._inverse(lambda values, _: (values, 1), falls=True)
 
     def _pmf(self, n: Vector) -> Vector:
