@@ -5,7 +5,7 @@ from scipy import integrate, linalg, stats
 
 import sojourn as sj
 from sojourn.model.base import law as as_law
-from sojourn.numerics.arith import arithmetic
+from sojourn.numerics.arith import DOUBLE, arithmetic
 from sojourn.numerics.law_integrals import mixed_poisson, oscillation, rule_integral
 from sojourn.numerics.linalg import norm
 from sojourn.numerics.quadrature import UNDERFLOW, light_tail_rate, quadrature
@@ -103,3 +103,12 @@ def test_the_pareto_transform_at_forty_digits():
         assert (
             abs(mpmath.mpf(str(matrix_integral(time, arith.array([[-2]]))[0, 0])) - 2.5 * mpmath.expint(3.5, 2)) < 1e-45
         )
+
+
+@pytest.mark.parametrize("shape", [1.2, 3, 40])
+def test_the_pareto_transform_on_both_sides_of_its_asymptotic_range(shape):
+    s = np.outer([1, 1j, 0.05 + 1j], np.geomspace(5, 5000, 15)).reshape(-1)
+    with mpmath.workdps(40):
+        expected = [complex(shape * mpmath.expint(shape + 1, point)) for point in s[s.real < 600]]
+    found = spectrum(sj.Pareto(shape, 1).variable(DOUBLE), s[s.real < 600]).value
+    np.testing.assert_allclose(found, expected, rtol=1e-13)

@@ -143,17 +143,28 @@ def _on_ray(law: LognormalTime | WeibullTime, s: Vector) -> Spectrum:
 
 def _lomax(law: ParetoTime, s: Vector) -> Spectrum:
     """The density, the tail and its integral are all powers of 1 + x / unit, and each is transformed itself."""
-    arith, digits, shape = law.arith, digits_of(law.arith), float(law.shape)
-    z = law.unit * s
-    sizes = abs(z).astype(float)
-    low, high = -digits - math.log(shape + sizes.max()), math.log(2 * digits / max(sizes.min(), 1e-60))
-    v, spacing = _ray(Profile(arith.one, arith.exp, low, high, 1, min(shape, digits)), z, math.pi / 4, arith)
+    arith, z, mean = law.arith, law.unit * s, law.unit / (law.shape - 1)
+    terms = math.ceil(digits_of(arith))
+    # Far out, the first term left out of the asymptotic series bounds its error, and is below exp(-terms).
+    is_far = abs(z) > math.exp(1 + np.log(float(law.shape) + 1 + np.arange(terms)).mean())
+    found = np.empty((3, len(s)), dtype=s.dtype)
+    if is_far.any():
+        exponents = law.shape + arith.array(np.array([[1], [0], [-1]]) + np.arange(terms))
+        far, unit = z[is_far], law.shape + terms
+        found[:, is_far] = (1 + np.cumprod(exponents / unit, axis=1) @ powers(-unit / far, terms + 1, arith)[1:]) / far
+    if not is_far.all():
+        found[:, ~is_far] = _powers_on_ray(law.shape, z[~is_far], arith)
+    return Spectrum(law.shape * found[0], law.unit * found[1], law.unit * mean * found[2], mean)
+
+
+def _powers_on_ray(shape: Number, z: Vector, arith: Arith) -> Matrix:
+    """The transforms of 1 + x to the powers -`shape` - 1, -`shape` and 1 - `shape`."""
+    digits, sizes = digits_of(arith), abs(z).astype(float)
+    low, high = -digits - math.log(float(shape) + sizes.max()), math.log(2 * digits / max(sizes.min(), 1e-60))
+    v, spacing = _ray(Profile(arith.one, arith.exp, low, high, 1, min(float(shape), digits)), z, math.pi / 4, arith)
     x = arith.exp(v)
-    tail = spacing * arith.exp(v - law.shape * arith.log(1 + x))
-    mean = law.unit / (law.shape - 1)
-    weights = np.array([law.shape * tail / (1 + x), law.unit * tail, law.unit * mean * tail * (1 + x)])
-    value, tail, excess = exponential_sums(x, weights, z, arith)
-    return Spectrum(value, tail, excess, mean)
+    tail = spacing * arith.exp(v - shape * arith.log(1 + x))
+    return exponential_sums(x, np.array([tail / (1 + x), tail, tail * (1 + x)]), z, arith)
 
 
 def _at_start(law: Time, s: Vector, width: float) -> Vector:
