@@ -2,7 +2,7 @@
 
 Moments come from block elimination without subtraction. The distribution takes the cheapest of three routes for the
 points asked: a dense exponential, uniformization, or inversion of the transform, which does not mind stiffness.
-Where all three are slow, a projection on a few exponentials is tried first.
+Where all three are slow, a projection on a few exponentials first settles what it can.
 """
 
 import math
@@ -19,12 +19,13 @@ from sojourn.numerics.lazy import lazy
 from sojourn.numerics.levels import add_block
 from sojourn.numerics.linalg import occupancy, with_diagonal
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
+from sojourn.numerics.quantiles import time_quantiles
 from sojourn.numerics.sparse_chain import SparseChain
 
 MAX_SECONDS = 120
 _MAX_ENTRIES = 1e8
 _MAX_DENSE = 2000
-_SHIFT = 12  # over the mean; it suits times from a tenth of the mean to twenty times it
+_SHIFT, _FAR = 12, 16  # the shift is over the mean; it suits times from a tenth of the mean to `_FAR` times it
 
 _Step = tuple[int, Matrix, dict[int, Matrix], dict[int, Matrix]]
 
@@ -134,6 +135,7 @@ class AbsorptionTime(Time):
         self.chain, self.arith, self.tol, self.order = chain, chain.arith, tol, len(chain.exits)
         self._width = min(32 if self.arith.native else 2, self.order)
         self._columns = [self.arith.ones(self.order)]
+        self._projections: dict[float, Projection] = {}
 
     @lazy
     def _steps(self) -> list[_Step]:
@@ -231,11 +233,14 @@ class AbsorptionTime(Time):
         tail, density = np.moveaxis(total, -1, 0).reshape(2, -1)
         return tail, density
 
-    @lazy
-    def _projection(self) -> Projection:
-        shift = _SHIFT / self.scale()
-        killed = AbsorptionTime(self.chain._replace(exits=self.chain.exits + shift), self.tol)
-        return Projection(self.chain, killed.accumulated, shift, self.tol)
+    def _projection(self, farthest: Number) -> Projection:
+        """A smaller shift favours the far tail, and leaves more of the near points to uniformization."""
+        scale = self.scale()
+        shift = _SHIFT / scale / (3 if farthest > _FAR * scale else 1)
+        if shift not in self._projections:
+            killed = AbsorptionTime(self.chain._replace(exits=self.chain.exits + shift), self.tol)
+            self._projections[shift] = Projection(self.chain, killed.accumulated, shift, self.tol)
+        return self._projections[shift]
 
     def _cheapest(self, farthest: Number) -> tuple[str, float]:
         """The cheapest way to points up to `farthest`, and a rough estimate of its seconds."""
@@ -256,18 +261,23 @@ class AbsorptionTime(Time):
     def _answer(self, farthest: Number, name: str, *points: Vector) -> Vector:
         route, seconds = self._cheapest(farthest)
         entries = self.order * ORDERS[-1]
-        if (
-            self.arith.native
-            and route not in self.__dict__
-            and entries < _MAX_ENTRIES / 4
-            and seconds > 0.02 + 4e-7 * entries
-        ):
-            projection = self._projection
-            found = projection.quantile(*points) if name == "quantile" else projection.read(name, *points)
-            if found is not None:
-                return found
+        projecting = 0.02 + 4e-7 * entries
+        is_worth = seconds > projecting and (route not in self.__dict__ or route == "_uniformized")
+        if not (self.arith.native and entries < _MAX_ENTRIES / 4 and is_worth):
+            return self._by_route(farthest, name, *points)
+        projection = self._projection(farthest)
+        found, is_settled, reach = projection.read(name, points, lambda x: self._cheapest(x)[1] < projecting / 2)
+        if (rest := ~is_settled).any():
+            farthest = min(farthest, reach[rest].max())
+            found[rest] = self._by_route(farthest, name, *(part[rest] for part in points))
+        return found
+
+    def _by_route(self, farthest: Number, name: str, *points: Vector) -> Vector:
+        route, seconds = self._cheapest(farthest)
         if seconds > MAX_SECONDS:
             raise Unavailable(f"gives only its moments, since the chain behind it has {self.order:,} states")
+        if name == "quantile" and route == "_uniformized" and farthest < self.scale():
+            return time_quantiles(self._uniformized, *points, scale=farthest)  # each step further would cost more
         values: Vector = getattr(getattr(self, route), name)(*points)
         return values
 

@@ -4,7 +4,8 @@ Arnoldi's process on (shift - T)⁻¹ converges at a rate that stiffness does no
 2006). Its error is absolute, so it serves the body of a distribution, and declines wherever it has not settled.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,14 @@ from sojourn.numerics.distributions import Time
 from sojourn.numerics.sparse_chain import SparseChain
 
 ORDERS = (24, 32, 42, 54, 68, 84)
+
+
+class Reading(NamedTuple):
+    """By point: the value, whether two orders agree on it well within `tol`, and a time that it does not lie beyond."""
+
+    values: Vector
+    is_settled: Vector
+    reach: Vector
 
 
 class _Exponentials(Time):
@@ -40,7 +49,7 @@ class _Exponentials(Time):
 
 
 class Projection:
-    """`resolve` multiplies a column by (shift - T)⁻¹. A reading is None unless two orders agree well within `tol`."""
+    """`resolve` multiplies a column by (shift - T)⁻¹."""
 
     def __init__(self, chain: SparseChain, resolve: Callable[[Vector], Vector], shift: float, tol: float) -> None:
         self.chain, self.resolve, self.shift, self.allowed = chain, resolve, shift, tol / 30
@@ -81,26 +90,36 @@ class Projection:
         sizes = abs(time.terms(x)) @ abs(time.weights) * (1 + self.shift * x)
         return 16 * DOUBLE.eps * (sizes + self.chain.initial.sum())
 
-    def read(self, name: str, x: Vector) -> Vector | None:
+    def _values(self, name: str, coarse: _Exponentials, fine: _Exponentials, x: Vector) -> Reading:
         """`sf`, `cdf` or `pdf`."""
-        found = np.full(len(x), self.chain.at_start(name))
-        inside = x[x > 0]
-        for coarse, fine in self._pairs():
-            values, rounding = getattr(fine, name)(inside), self._rounding(fine, inside)
-            if name == "pdf":
-                rounding = rounding * (self.shift + 1 / inside)
-            if (abs(values - getattr(coarse, name)(inside)) + rounding <= self.allowed * values).all():
-                found[x > 0] = values
-                return found
-        return None
+        inside = np.where(x > 0, x, x.max())
+        values, rounding = getattr(fine, name)(inside), self._rounding(fine, inside)
+        if name == "pdf":
+            rounding = rounding * (self.shift + 1 / inside)
+        is_settled = abs(values - getattr(coarse, name)(inside)) + rounding <= self.allowed * values
+        return Reading(np.where(x > 0, values, self.chain.at_start(name)), is_settled | (x == 0), x)
 
-    def quantile(self, below: Vector, above: Vector) -> Vector | None:
-        for coarse, fine in self._pairs():
-            try:
-                x = fine.quantile(below, above)
-            except AccuracyError:
-                continue  # this order is still far from a distribution
-            error = abs(fine.sf(x) - coarse.sf(x)) + abs(fine.sf(x) - above) + self._rounding(fine, x)
-            if (error <= self.allowed * np.minimum(x * fine.pdf(x), above)).all():
-                return x
-        return None
+    def _quantiles(self, coarse: _Exponentials, fine: _Exponentials, below: Vector, above: Vector) -> Reading:
+        try:
+            x = fine.quantile(below, above)
+        except AccuracyError:  # this order is still far from a distribution
+            return Reading(0 * below, below < 0, below + np.inf)
+        tail = fine.sf(x)
+        error = abs(tail - coarse.sf(x)) + abs(tail - above) + self._rounding(fine, x)
+        sensitivity, is_zero = np.minimum(x * fine.pdf(x), above), above >= self.chain.initial.sum()
+        is_settled = (error <= self.allowed * sensitivity) | is_zero
+        return Reading(np.where(is_zero, 0, x), is_settled, np.where(error <= sensitivity / 10, 1.25 * x, np.inf))
+
+    def read(self, name: str, points: Sequence[Vector], is_near: Callable[[float], bool]) -> Reading:
+        """The method of `Time` with this name. It stops once all that is unsettled `is_near` enough for another way."""
+        count = len(points[0])
+        found = Reading(np.zeros(count), np.zeros(count, dtype=bool), np.full(count, np.inf))
+        for pair in self._pairs():
+            todo = ~found.is_settled
+            rest = (part[todo] for part in points)
+            reading = self._quantiles(*pair, *rest) if name == "quantile" else self._values(name, *pair, *rest)
+            for whole, part in zip(found, reading, strict=True):
+                whole[todo] = part
+            if found.is_settled.all() or is_near(found.reach[~found.is_settled].max()):
+                break
+        return found

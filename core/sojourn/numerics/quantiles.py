@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sojourn.errors import AccuracyError
-from sojourn.numerics.arith import Arith, Vector
+from sojourn.numerics.arith import Arith, Number, Vector
 
 if TYPE_CHECKING:
     from sojourn.numerics.distributions import Count, Time, Variable
 
 _MAX_STEPS = 2000
+_CELLS = 64
 _SMALL = 1e-3  # below this a probability is read from the cdf, whose digits 1 - sf would lose
 
 
@@ -53,62 +54,84 @@ def count_quantiles(count: Count, below: Vector, above: Vector) -> Vector:
     return high
 
 
-def time_quantiles(time: Time, below: Vector, above: Vector) -> Vector:
+def time_quantiles(time: Time, below: Vector, above: Vector, *, scale: Number | None = None) -> Vector:
+    """The search starts from `scale`, by default the time's own."""
     found = time.arith.zeros(len(below))
     left = below < _SMALL
     for side, goal, from_left in ((left, below, True), (~left, -above, False)):
         if side.any():
-            found[side] = _one_side(time, goal[side], from_left)
+            found[side] = _Search(time, goal[side], from_left).run(time.scale() if scale is None else scale)
     return found
 
 
-def _one_side(time: Time, goal: Vector, from_left: bool) -> Vector:
-    arith = time.arith
-    width = arith.number(precision(arith))
+class _Search:
+    """Goals for the cdf or, unless `from_left`, for minus the tail. All goals share the points tried at first."""
 
-    def cover(x: Vector) -> Vector:
-        return time.cdf(x) if from_left else -time.sf(x)
+    def __init__(self, time: Time, goal: Vector, from_left: bool) -> None:
+        self.time, self.goal, self.from_left, self.arith = time, goal, from_left, time.arith
+        self.width = self.arith.number(precision(self.arith))
+        self.points = self.values = self.arith.zeros(0)
 
-    start = arith.number(time.lower)
-    points = [start, start + time.scale()]
-    values = list(cover(arith.array(points)))
-    while values[-1] < goal.max():
-        if len(points) > _MAX_STEPS or points[-1] > 1e300:
-            raise AccuracyError("the quantile lies beyond the range of the arithmetic")
-        points.append(start + (points[-1] - start) * 2 ** (1 + len(points) // 8))
-        values.extend(cover(arith.array(points[-1:])))
-    extra = [point for atom in time.atoms() if start < atom <= points[-1] for point in (atom * (1 - width), atom)]
-    if len(goal) > 16:
-        extra.extend(start + (points[-1] - start) * arith.array(np.arange(1, 64)) / 64)
-    if extra:
-        values.extend(cover(arith.array(extra)))
-    grid, first = np.unique(arith.array(points + extra), return_index=True)
-    heights = np.maximum.accumulate(arith.array(values)[first])
-    upper = np.searchsorted(heights, goal - abs(goal) * (4 * arith.eps))
-    lower = np.maximum(upper - 1, 0)
+    def _cover(self, x: Vector) -> Vector:
+        return self.time.cdf(x) if self.from_left else -self.time.sf(x)
 
-    def gap(height: Vector, target: Vector) -> Vector:
+    def _gap(self, height: Vector, target: Vector) -> Vector:
         """Nearly linear in x for an exponential tail, and finite where the tail is 0."""
-        ratio = arith.log(np.maximum(height / target, arith.number(1e-30)))
-        return ratio if from_left else -ratio
+        ratio = self.arith.log(np.maximum(height / target, self.arith.number(1e-30)))
+        return ratio if self.from_left else -ratio
 
-    low, high = grid[lower], grid[upper]
-    short, over = gap(heights[lower], goal), gap(heights[upper], goal)
-    moved_high = np.zeros(len(goal), dtype=bool)
-    for step in range(_MAX_STEPS):
-        todo = np.flatnonzero(high - low > 2 * width * high)
-        if not todo.size:
-            return high
-        a, b, fa, fb = low[todo], high[todo], short[todo], over[todo]
-        # False position with the Anderson-Björck weight; every fourth step halves, whatever the shape.
-        share = arith.one / 2 if step % 4 == 3 else fa / np.minimum(fa - fb, -width * width)
-        x = np.minimum(np.maximum(a + (b - a) * share, a + width * b), b - width * b)
-        fx = gap(cover(x), goal[todo])
-        reached = fx >= 0
-        replaced = np.where(reached, fb, fa)
-        weight = 1 - fx / np.where(replaced == 0, arith.one, replaced)
-        weight = np.where((reached == moved_high[todo]) & (step > 0), np.where(weight > 0, weight, arith.one / 2), 1)
-        low[todo], high[todo] = np.where(reached, a, x), np.where(reached, x, b)
-        short[todo], over[todo] = np.where(reached, fa * weight, fx), np.where(reached, fx, fb * weight)
-        moved_high[todo] = reached
-    raise AccuracyError("the search for a quantile did not settle")
+    def _try(self, x: Vector) -> None:
+        self.points, self.values = np.concatenate([self.points, x]), np.concatenate([self.values, self._cover(x)])
+
+    def _brackets(self) -> tuple[Vector, Vector, Vector, Vector]:
+        """The nearest points tried on either side of each goal, and their gaps."""
+        grid, first = np.unique(self.points, return_index=True)
+        heights, goal = np.maximum.accumulate(self.values[first]), self.goal
+        upper = np.searchsorted(heights, goal - abs(goal) * (4 * self.arith.eps))
+        lower = np.maximum(upper - 1, 0)
+        return grid[lower], grid[upper], self._gap(heights[lower], goal), self._gap(heights[upper], goal)
+
+    def _survey(self, scale: Number) -> None:
+        arith, start = self.arith, self.arith.number(self.time.lower)
+        self._try(arith.array([start, start + scale]))
+        while self.values[-1] < self.goal.max():
+            if len(self.points) > _MAX_STEPS or self.points[-1] > 1e300:
+                raise AccuracyError("the quantile lies beyond the range of the arithmetic")
+            self._try(start + (self.points[-1:] - start) * 2 ** (1 + len(self.points) // 8))
+        if len(self.goal) > 16:
+            self._try(start + (self.points[-1] - start) * arith.array(np.arange(1, _CELLS)) / _CELLS)
+        if len(atoms := arith.array(self.time.atoms())):
+            low, high = map(np.sort, self._brackets()[:2])
+            if len(atoms := atoms[np.searchsorted(low, atoms) > np.searchsorted(high, atoms)]):
+                self._try(np.concatenate([atoms * (1 - self.width), atoms]))
+        if len(self.goal) > _CELLS:  # guesses at some goals make a grid that is fine wherever the goals are
+            low, high, short, over = (part[::4] for part in self._brackets())
+            self._try(np.clip(low + (high - low) * self._share(short, over), low, high))
+
+    def _share(self, short: Vector, over: Vector) -> Vector:
+        return short / np.minimum(short - over, -self.width * self.width)
+
+    def run(self, scale: Number) -> Vector:
+        """False position with the Anderson-Björck weight. If that drags on, every fourth step halves."""
+        self._survey(scale)
+        arith, width, goal = self.arith, self.width, self.goal
+        low, high, short, over = self._brackets()
+        found, todo, moved_high = high.copy(), np.arange(len(goal)), np.zeros(len(goal), dtype=bool)
+        for step in range(_MAX_STEPS):
+            if not (is_open := high - low > 2 * width * high).all():
+                found[todo] = high
+                if not is_open.any():
+                    return found
+                state = todo, goal, low, high, short, over, moved_high
+                todo, goal, low, high, short, over, moved_high = (part[is_open] for part in state)
+            share = arith.one / 2 if step > 4 and step % 4 == 3 else self._share(short, over)
+            x = np.minimum(np.maximum(low + (high - low) * share, low + width * high), high - width * high)
+            gap = self._gap(self._cover(x), goal)
+            reached = gap >= 0
+            replaced = np.where(reached, over, short)
+            weight = 1 - gap / np.where(replaced == 0, arith.one, replaced)
+            weight = np.where((reached == moved_high) | (step == 0), np.where(weight > 0, weight, arith.one / 2), 1)
+            low, high = np.where(reached, low, x), np.where(reached, x, high)
+            short, over = np.where(reached, short * weight, gap), np.where(reached, gap, over * weight)
+            moved_high = reached
+        raise AccuracyError("the search for a quantile did not settle")
