@@ -9,8 +9,8 @@ from typing import TypeAlias
 from sojourn.errors import ModelError, unknown
 from sojourn.model.network_parts import Fork, JobClass, Join, Node, RoundRobin, Route, Station
 from sojourn.model.values import SLACK, Written
-from sojourn.numerics.arith import Arith, Matrix, Number
-from sojourn.numerics.linalg import occupancy
+from sojourn.numerics.arith import Arith, Number
+from sojourn.numerics.traffic import Links, mean_visits
 
 Stop: TypeAlias = tuple[str, str]
 """A station and the class that a job has there."""
@@ -246,45 +246,41 @@ class Routing:
                 most += self.classes[origin].population or 0
         return most
 
-    def moves(self, index: Mapping[Stop, int], arith: Arith) -> Matrix:
-        """The probabilities of the links between these stops, which lead to no other, in this order."""
-        moves, number = arith.zeros((len(index), len(index))), arith.number
-        for stop, row in index.items():
-            chances: dict[int, Number] = {}
-            for target, probability in self.links[stop]:
-                column = index[target]
-                moves[row, column] = chances[column] = chances.get(column, 0) + number(probability)
-        return moves
-
     def flows(
         self, inflow: Mapping[Stop, Number], arith: Arith, *, ends: Collection[Stop] = (), cut: Stop | None = None
     ) -> dict[Stop, Number]:
         """The flow through each stop. Jobs vanish after the stops in `ends`, and on their way into `cut`."""
         stops = _closure(inflow, self._next)
         index = dict(zip(stops, range(len(stops)), strict=True))
-        moves, exits = self.moves(index, arith), arith.array(list(map(self.leaving.get, stops)))
-        has_forks = Fork in self.routers and self._skip_tasks(moves, index, arith, self.inside_forks.isdisjoint(ends))
-        for stop in ends:
-            if stop in index:
-                moves[index[stop]], exits[index[stop]] = arith.zero, arith.one
+        links, exits = self.numbered(index, arith), [arith.number(self.leaving[stop]) for stop in stops]
+        if Fork in self.routers:
+            self._skip_tasks(index, links, exits, arith.number(int(self.inside_forks.isdisjoint(ends))))
+        for stop in filter(index.__contains__, ends):
+            links[index[stop]], exits[index[stop]] = {}, arith.one
         if cut:
-            exits += moves[:, index[cut]]
-            moves[:, index[cut]] = arith.zero
-        start = arith.array([inflow.get(stop, 0) for stop in stops])
-        flows = (
-            arith.solve_left(start, arith.eye(len(stops)) - moves)
-            if has_forks
-            else start.dot(occupancy(moves, exits, arith))
-        )
-        return dict(zip(stops, flows.tolist(), strict=True))
+            exits = [chance + onward.pop(index[cut], 0) for chance, onward in zip(exits, links, strict=True)]
+        start = [inflow.get(stop, arith.zero) for stop in stops]
+        return dict(zip(stops, mean_visits(start, links, exits, arith), strict=True))
 
-    def _skip_tasks(self, moves: Matrix, index: Mapping[Stop, int], arith: Arith, all_join: bool) -> bool:
-        """Feeds each join by its fork, since it passes on one job for each that forked. False if there is no fork."""
-        forks = [stop for stop in index if isinstance(self.stations[stop[0]], Fork)]
-        joins = [index[self._join_of(fork)] for fork in forks]
-        moves[:, joins] = arith.zero
-        moves[[index[fork] for fork in forks], joins] = arith.number(int(all_join))
-        return bool(forks)
+    def numbered(self, index: Mapping[Stop, int], arith: Arith) -> Links:
+        """The links of these stops, which lead to no other, by their numbers."""
+        links: Links = []
+        for stop in index:
+            onward: dict[int, Number] = {}
+            links.append(onward)
+            for target, probability in self.links[stop]:
+                column = index[target]
+                onward[column] = onward.get(column, 0) + arith.number(probability)
+        return links
+
+    def _skip_tasks(self, index: Mapping[Stop, int], links: Links, exits: list[Number], joining: Number) -> None:
+        """A join passes on one job for each that forked, so it is fed by its fork and not by the tasks."""
+        joins = {row for stop, row in index.items() if isinstance(self.stations[stop[0]], Join)}
+        for stop, row in index.items():
+            exits[row] += sum(links[row].pop(join) for join in joins.intersection(links[row]))
+            if isinstance(self.stations[stop[0]], Fork):
+                links[row][index[self._join_of(stop)]] = joining
+                exits[row] = 1 - sum(links[row].values())
 
     def visits(self, arith: Arith) -> dict[str, dict[Stop, Number]]:
         found = {}

@@ -8,6 +8,7 @@ import numpy as np
 from sojourn.model import Fork, Join, Network, Source, Station
 from sojourn.numerics.arith import DOUBLE, Matrix, Vector
 from sojourn.numerics.lazy import lazy
+from sojourn.numerics.traffic import as_matrix
 from sojourn_decomposition.bursts import Moments, moments_of, pooled
 from sojourn_decomposition.desks import Desk
 
@@ -73,7 +74,7 @@ class Layout:
         return np.array([amounts.get(stop, 0.0) for stop in self.stops])
 
     def _routes(self) -> tuple[Matrix, Matrix]:
-        links = self.model.routing.moves(self.index, DOUBLE)
+        links = as_matrix(self.model.routing.numbered(self.index, DOUBLE), DOUBLE)
         if not self.forks:
             return links, links
         moves, joins = links.copy(), self.stops_of(Join)

@@ -10,8 +10,6 @@ from sojourn.numerics.lazy import lazy
 from sojourn.numerics.product_form import ClosedNetwork, SharedStation, grid_of
 from sojourn.result.network import remembered
 
-_ROUGH = 0.01  # the part of the tolerance below which a bound on the error needs no sharpening
-
 
 class ProductForm:
     """`shared` holds the stations where jobs meet; at the others each job runs as if alone.
@@ -94,7 +92,7 @@ class ProductForm:
         def magnified(spread: float) -> float:
             return self.arith.eps * (inputs * (max(places, spread) + 2) / spare + 2 * population)
 
-        if (bound := magnified(population)) <= tol * _ROUGH:
+        if (bound := magnified(population)) <= tol:
             return bound
         return magnified(max([self._spread(name) for name in self.shared if name in self.rows], default=0))
 
