@@ -72,12 +72,17 @@ def test_a_projection_gives_the_body_of_a_stiff_time_and_declines_its_far_tail()
         builder.link(lower, END, 1 / upper, one)
     builder.start(0, 0.9 ** np.arange(200))
     time, points = AbsorptionTime(builder.chain(1.0), 1e-8), np.array([0, 1.0, 5, 30])
+
+    def projected(name, *points):
+        found = time._projection(0).read(name, points, lambda _: False)
+        return np.where(found.is_settled, found.values, np.nan)
+
     for name in ("sf", "cdf", "pdf"):
-        np.testing.assert_allclose(time._projection.read(name, points), getattr(time._dense, name)(points), rtol=1e-8)
-    above = np.array([0.5, 0.01])
-    np.testing.assert_allclose(time._dense.sf(time._projection.quantile(1 - above, above)), above, rtol=1e-8)
-    assert time._projection.read("sf", np.array([300.0])) is None
-    assert time._projection.quantile(np.array([1 - 1e-12]), np.array([1e-12])) is None
+        np.testing.assert_allclose(projected(name, points), getattr(time._dense, name)(points), rtol=1e-8)
+    above = np.array([0.5, 0.01, 1e-12])
+    quantiles = projected("quantile", 1 - above, above)
+    np.testing.assert_allclose(time._dense.sf(quantiles[:2]), above[:2], rtol=1e-8)
+    assert np.isnan([quantiles[2], *projected("sf", np.array([300.0]))]).all()
 
 
 def test_levels_below_one_that_never_falls_are_left_for_good():
