@@ -35,7 +35,7 @@ def analyze(model: Network, groups: int | None, error: float) -> Solution:
         "states": {names[station]: chain.cluster.size for station, chain in stations.chains.items()},
         "pairs": [(names[first], names[second]) for first, second in estimate.pairs],
     }
-    notes = [f"stations {names[a]!r} and {names[b]!r} were too large to solve together" for a, b in estimate.missed]
+    notes = [f"stations {names[a]!r} and {names[b]!r} were too large or too full to solve together" for a, b in estimate.missed]
     if not estimate.groups and traffic.chains > 1:
         error = max(error, MERGED_ERROR if estimate.is_mix_settled else UNMIXED_ERROR)
         notes.append("the closed chains were merged into one" + ("" if estimate.is_mix_settled else _GUESSED))

@@ -20,6 +20,7 @@ COARSE = Resolution(growth=1.0, cells=3)
 _TAIL = 0.02  # the share of a station's open jobs that lies beyond the top node
 _DROPPED, _MOST_DROPPED = 1e-3, 2e-2  # the weight of the states left out: always, and at most
 _IMBALANCE = 2e-4
+_LEAST_EASE = 1e-4  # some 10,000 open jobs; with more, the iteration stalls before it sees the slowest relaxation
 _MAX_CELLS = 4_000_000
 
 
@@ -47,6 +48,8 @@ class Pairs:
     ) -> tuple[Matrix, Vector] | None:
         """The factors on the delays by member and stream, and on the throughputs; None if the chain is out of reach."""
         chains, before = zip(*map(self.alone, pair, details), strict=True)
+        if (ease := min(chain.ease for chain in chains)) < _LEAST_EASE:
+            return None
         feeds, outside = feeds_of(self.traffic, pair, self.stations.stays), self.background.outside(pair)
         guess = self._guess(chains, felt_sources(self.traffic, feeds), outside, most_states)
         if guess is None:
@@ -54,7 +57,7 @@ class Pairs:
         automata, biases = [chain.automaton for chain in chains], [self.stations.biases[station] for station in pair]
         cluster = Cluster(self.traffic, pair, automata, feeds, self.background.strides, guess[0])
         table = cluster.table(biases, self.background.inflow(outside))
-        chances = iterate(cluster.balance(table), guess[1], _IMBALANCE * min(chain.ease for chain in chains))
+        chances = iterate(cluster.balance(table), guess[1], _IMBALANCE * ease)
         if chances is None:
             return None
         after = [measure(cluster, member, chances, table, biases[member])[0] for member in range(2)]
