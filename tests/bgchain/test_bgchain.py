@@ -5,7 +5,7 @@ import pytest
 
 import sojourn as sj
 from network_builder import exp, path, ring, route
-from sojourn_bgchain import stations
+from sojourn_bgchain import estimate, stations
 from sojourn_bgchain.estimate import grouped
 
 BURSTS = sj.MMPP([[-0.1, 0.1], [0.3, -0.3]], [0.5, 2.5])
@@ -121,6 +121,29 @@ def test_more_groups_come_closer(groups, passes, rtol):
     ours = sj.solve(four_chains(), method="bgchain", settings={"groups": groups})
     assert len(ours.details["passes"]) == passes
     assert means(ours) == pytest.approx(means(sj.solve(four_chains(), method="mva")), rel=rtol)
+
+
+def two_bottlenecks():
+    """Each chain fills one of the queues, so that a small change of their mix moves the crowd from one to the other."""
+    means = {"think": (40, 60), "cpu": (1, 0.3), "disk": (0.2, 1.1)}
+    queues = {
+        name: {"discipline": "delay" if name == "think" else "ps", "service": {"a": exp(a), "b": exp(b)}}
+        for name, (a, b) in means.items()
+    }
+    classes = {"a": {"entry": "think", "population": 90}, "b": {"entry": "think", "population": 80}}
+    return sj.Network(classes, queues, [step for name in classes for step in path(name, *means, "think")])
+
+
+def test_merged_chains_with_different_bottlenecks_find_their_mix():
+    ours, exact = sj.solve(two_bottlenecks(), method="bgchain"), sj.solve(two_bottlenecks(), method="mva")
+    assert ours.details["groups"] == 0
+    assert abs(means(ours) / means(exact) - 1).mean() < ours.error
+
+
+def test_a_mix_that_does_not_settle_is_an_error(monkeypatch):
+    monkeypatch.setattr(estimate, "_MIXING_ROUNDS", 2)
+    with pytest.raises(sj.AccuracyError, match="merged closed chains still change"):
+        sj.solve(two_bottlenecks(), method="bgchain")
 
 
 def test_chains_are_grouped_by_their_demands():

@@ -8,8 +8,8 @@ import pytest
 import sojourn as sj
 from decomposed_networks import BACK, FRONT, NETWORKS, line
 from sojourn.numerics.distributions import CountMoments
+from sojourn.numerics.settle import settle
 from sojourn_decomposition import ABOUT
-from sojourn_decomposition.settle import settle
 
 NAMED = ("mna", "dec.mmap", "dec.source", "dec.poisson", "dec.source.mmap")
 

@@ -42,8 +42,8 @@ MAX_VECTORS = 2001
 MAX_STATIONS = 150
 MAX_SOURCE_STATES = 60_000
 """The closed population times the joint phases of the sources."""
-MERGED_ERROR, UNMIXED_ERROR = 0.05, 0.1
-"""With all closed chains merged into one: where their mix settles, and where it does not."""
+MERGED_ERROR = 0.05
+"""With all closed chains merged into one."""
 _SHAPED = frozenset({Feature.SHARING, Feature.NON_EXPONENTIAL})
 
 
@@ -89,7 +89,7 @@ def expected_error(model: Network) -> float:
     if len(sizes) > 1 and (max(sizes) + 1) * (sum(sizes) - max(sizes) + 1) > (
         400 if model.open_classes else MAX_VECTORS
     ):
-        errors.append(MERGED_ERROR if queues < 2 else UNMIXED_ERROR)
+        errors.append(MERGED_ERROR)
     return math.hypot(*errors)
 
 

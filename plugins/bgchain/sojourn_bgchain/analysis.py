@@ -12,11 +12,10 @@ from sojourn.numerics.journeys import in_turn
 from sojourn.numerics.shapes import DeferredCount, DeferredTime, count_like, time_like
 from sojourn.result import Readings, Solution
 from sojourn.result.network import NetworkMetrics
-from sojourn_bgchain import MERGED_ERROR, UNMIXED_ERROR
+from sojourn_bgchain import MERGED_ERROR
 from sojourn_bgchain.estimate import Estimate
 from sojourn_bgchain.traffic import traffic_of
 
-_GUESSED = ", in a mix that is only Schweitzer's estimate, since they have different bottlenecks"
 _FITTED = "the shape is fitted to the moments that the station's chain gives"
 
 
@@ -35,10 +34,13 @@ def analyze(model: Network, groups: int | None, error: float) -> Solution:
         "states": {names[station]: chain.cluster.size for station, chain in stations.chains.items()},
         "pairs": [(names[first], names[second]) for first, second in estimate.pairs],
     }
-    notes = [f"stations {names[a]!r} and {names[b]!r} were too large or too full to solve together" for a, b in estimate.missed]
+    notes = [
+        f"stations {names[a]!r} and {names[b]!r} were too large or too full to solve together"
+        for a, b in estimate.missed
+    ]
     if not estimate.groups and traffic.chains > 1:
-        error = max(error, MERGED_ERROR if estimate.is_mix_settled else UNMIXED_ERROR)
-        notes.append("the closed chains were merged into one" + ("" if estimate.is_mix_settled else _GUESSED))
+        error = max(error, MERGED_ERROR)
+        notes.append("the closed chains were merged into one")
     return Solution(NetworkMetrics(model, DOUBLE, view.of_class, view.together), error, details, tuple(notes))
 
 

@@ -7,6 +7,7 @@ from itertools import combinations, product
 import numpy as np
 
 from sojourn.numerics.arith import Matrix, Vector
+from sojourn.numerics.settle import settle
 from sojourn_bgchain import MAX_VECTORS
 from sojourn_bgchain.feeds import onward_moves
 from sojourn_bgchain.measures import Measures, ratio
@@ -20,7 +21,7 @@ PAIR_STATES = 190_000
 _LOSSES = {Detail.FULL: 0, Detail.FOLDED: 1, Detail.POOLED: 5}
 _PRUNED = 8  # a pair's chain is about this many times smaller once its rare states are left out
 _WEAKEST_LINK = 0.02
-_MIXING_ROUNDS = 5
+_MIXING_ROUNDS, _MIXING_STRIDE, _MIXED = 100, 0.8, 0.02
 _REPEATED_SMOOTHING, _REPEATED_PACE, _SHARING_POWER = 0.6, 0.75, 0.45
 """Fitted to simulations of random networks; the error changes little around them."""
 Groups = tuple[tuple[int, ...], ...]
@@ -46,7 +47,8 @@ class Estimate:
         self.groups, self.pools_open = self._choose(groups)
         self.passes = self._passes(self.groups)
         self._solve_stations()
-        self.is_mix_settled = bool(self.groups) or traffic.chains == 1 or self._unmerge()
+        if not self.groups and traffic.chains > 1:
+            self._unmerge()
         self.pairs: dict[tuple[int, int], tuple[Matrix, Vector]] = {}
         self.missed: list[tuple[int, int]] = []
         self._find_pairs()
@@ -108,25 +110,29 @@ class Estimate:
         self.measures = self._stations()
         self.paces = ratio(self.measures.pace.sum(axis=1), (self.measures.pace > 0).sum(axis=1), 1)
 
-    def _unmerge(self) -> bool:
-        """Shares the merged chain's work and delays among its parts, and solves again until their mix holds.
+    def _unmerge(self) -> None:
+        """Solves the merged chain again until the mix of its parts holds their populations."""
+        chains, first = self.traffic.chains, self.traffic
 
-        Chains with different bottlenecks have no such mix. Then the first guess of it stays, and this returns False.
-        """
-        chains, first = self.traffic.chains, (self.traffic, self._solved, self.measures, self.paces)
-        for _ in range(_MIXING_ROUNDS):
-            flows, work = self.traffic.flows[:chains], self.traffic.work[:chains, :, 0]
-            self.measures.delay[:chains] *= ratio(self._rough * flows.sum(axis=0), (self._rough * flows).sum(axis=0), 1)
-            mix = np.array(self.traffic.populations) / np.add(*self._cycles())
-            queueing = work[:, self.traffic.queues].sum(axis=1)
-            mix *= ratio(queueing.sum(), mix @ queueing, 1)
-            if abs(mix - 1).max() < 0.02:
-                self.paces[:chains] *= mix
-                return True
-            self.traffic, self._solved = self.traffic.at_rates(mix**0.8), {}
-            self._solve_stations()
-        self.traffic, self._solved, self.measures, self.paces = first
-        return False
+        def step(logs: Vector) -> tuple[Vector, Vector]:
+            if logs.any():
+                self.traffic, self._solved = first.at_rates(np.exp(logs)), {}
+                self._solve_stations()
+            mix = self._share_out()
+            return logs + _MIXING_STRIDE * np.log(mix), mix
+
+        what = "the shares of the merged closed chains"
+        _, mix, _ = settle(step, np.zeros(chains), _MIXING_STRIDE * _MIXED, what, _MIXING_ROUNDS)
+        self.paces[:chains] *= mix
+
+    def _share_out(self) -> Vector:
+        """Shares the merged chain's delays among its parts, and returns the factors that their throughputs lack."""
+        chains = self.traffic.chains
+        flows, work = self.traffic.flows[:chains], self.traffic.work[:chains, :, 0]
+        self.measures.delay[:chains] *= ratio(self._rough * flows.sum(axis=0), (self._rough * flows).sum(axis=0), 1)
+        mix = np.array(self.traffic.populations) / np.add(*self._cycles())
+        queueing = work[:, self.traffic.queues].sum(axis=1)
+        return mix * ratio(queueing.sum(), mix @ queueing, 1)
 
     def _cycles(self) -> tuple[Vector, Vector]:
         """By chain, its jobs that hold a server and those that do not, at the traffic's throughputs."""

@@ -14,13 +14,13 @@ from sojourn.numerics.arith import DOUBLE, Vector
 from sojourn.numerics.distributions import Atoms, Table, Variable
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.product_form import ClosedNetwork, grid_of
+from sojourn.numerics.settle import settle
 from sojourn.numerics.shapes import DeferredCount, DeferredTime, count_like, time_like
 from sojourn.result import Readings
 from sojourn_decomposition.answers import Answer
 from sojourn_decomposition.borrowed import ALONE
 from sojourn_decomposition.fits import Fits
 from sojourn_decomposition.layout import Layout, Traffic
-from sojourn_decomposition.settle import settle
 
 _DEPTH = 40  # waiting jobs, after which a queue's tail is taken as geometric
 _TOP_LOAD = 0.97  # a bottleneck's open distribution is taken at this load

@@ -9,10 +9,10 @@ from sojourn.model import MAP, Poisson, Queue
 from sojourn.model.blocks import queue_blocks
 from sojourn.numerics.arith import DOUBLE, Vector
 from sojourn.numerics.linalg import kron, with_diagonal
+from sojourn.numerics.settle import MAX_ROUNDS
 from sojourn.numerics.streams import Stream
 from sojourn_decomposition.flows import Graph, at_rate, compressed, merged, merged_feed, single, stream_of
 from sojourn_decomposition.layout import Traffic
-from sojourn_decomposition.settle import MAX_ROUNDS
 from sojourn_decomposition.stand_ins import Feed, small_law
 
 _WAITING_PLACES = 16  # the gaps between departures depend on little more than whether a queue is empty

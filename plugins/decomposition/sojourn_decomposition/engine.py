@@ -12,6 +12,7 @@ from sojourn.model import Network
 from sojourn.model.general_laws import General
 from sojourn.numerics.arith import DOUBLE, Vector
 from sojourn.numerics.lazy import lazy
+from sojourn.numerics.settle import settle
 from sojourn.result import Readings, Solution
 from sojourn.result.network import NetworkMetrics
 from sojourn_decomposition import can_condition, departures, expected_error, flows, spectral
@@ -20,7 +21,6 @@ from sojourn_decomposition.bursts import MAX_SCV
 from sojourn_decomposition.joins import joined
 from sojourn_decomposition.layout import Layout, Traffic
 from sojourn_decomposition.populations import Cycles
-from sojourn_decomposition.settle import settle
 from sojourn_decomposition.stand_ins import Feed
 
 Method: TypeAlias = Callable[[Traffic], Callable[[int], Feed]]

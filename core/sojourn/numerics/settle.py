@@ -13,7 +13,9 @@ MAX_ROUNDS = 300
 _MEMORY, _STALLED = 6, 8
 
 
-def settle(step: Callable[[Vector], tuple[Vector, T]], point: Vector, tol: float, what: str) -> tuple[Vector, T, int]:
+def settle(
+    step: Callable[[Vector], tuple[Vector, T]], point: Vector, tol: float, what: str, most: int = MAX_ROUNDS
+) -> tuple[Vector, T, int]:
     """The image of a point that `step` moves by at most `tol`, what came with it, and the rounds that it took.
 
     Points are logarithms. Each is mixed from the last few images (Anderson 1965); after a setback the history is
@@ -22,7 +24,7 @@ def settle(step: Callable[[Vector], tuple[Vector, T]], point: Vector, tol: float
     images: list[Vector] = []
     moves: list[Vector] = []
     best, stalled, damping = np.inf, 0, 1.0
-    for rounds in range(1, MAX_ROUNDS + 1):
+    for rounds in range(1, most + 1):
         image, outcome = step(point)
         residual = float(abs(image - point).max(initial=0))
         if residual <= tol:
@@ -39,4 +41,4 @@ def settle(step: Callable[[Vector], tuple[Vector, T]], point: Vector, tol: float
             mix = np.linalg.lstsq(np.diff(moves, axis=0).T, moves[-1], rcond=1e-6)[0]
             leap = mix @ np.diff(images, axis=0)
             point = point - leap * min(1, min(0.5, 20 * residual) / max(abs(leap).max(), 1e-300))
-    raise AccuracyError(f"{what} still change by {residual:.1e} after {MAX_ROUNDS} rounds; ask for method='simulate'")
+    raise AccuracyError(f"{what} still change by {residual:.1e} after {most} rounds; ask for method='simulate'")
