@@ -7,7 +7,8 @@ from functools import partial
 
 import numpy as np
 from harness import Workload
-from line_networks import mean_jobs
+from line_networks import built, mean_jobs
+from line_solver.api.solvers.mva.analyzers import solver_qna
 from random_networks import two_exponentials
 
 import sojourn as sj
@@ -19,11 +20,11 @@ def law(rng, mean):
     return two_exponentials(mean, rng.uniform(2, 5))
 
 
-def network(size, population=None, seed=0):
-    """A line of stations, each of which sends a fifth of its jobs to any station but itself."""
+def network(size, population=None, seed=0, astray=0.2):
+    """A line of stations, each of which sends the share `astray` of its jobs to any station but itself."""
     rng = np.random.default_rng(seed)
-    moves = 0.8 * np.eye(size, k=1)
-    moves[np.arange(size - 1), (np.arange(size - 1) + rng.integers(1, size, size - 1)) % size] += 0.2
+    moves = (1 - astray) * np.eye(size, k=1)
+    moves[np.arange(size - 1), (np.arange(size - 1) + rng.integers(1, size, size - 1)) % size] += astray
     visits = np.linalg.inv(np.eye(size) - moves)[0]
     moves[-1, 0] = bool(population)
     origin = {"population": population} if population else {"arrival": two_exponentials(1.0, 3.0)}
@@ -50,16 +51,24 @@ def ours(model):
     return [result.of(name).jobs.mean() for name in model["stations"]]
 
 
+def qna(model):
+    """LINE's function itself, which is a fifth quicker than through its solver class."""
+    return np.ravel(solver_qna(built(model).get_struct()).Q)[: len(model["stations"])]
+
+
+def mna(model):
+    return mean_jobs(model, "MAM", "mna")
+
+
 def workload(family, size, text, model, peer):
-    return Workload(
-        family, size, text, partial(ours, model), {f"LINE {peer[1]}": partial(mean_jobs, model, *peer)}, rtol=1
-    )
+    return Workload(family, size, text, partial(ours, model), {f"LINE {peer.__name__}": partial(peer, model)}, rtol=1)
 
 
 WORKLOADS = [
-    workload("open network", "small", "3 stations", network(3), ("MVA", "qna")),
-    workload("open network", "large", "120 stations", network(120), ("MVA", "qna")),
-    workload("open network, matrix-analytic", "large", "100 stations", network(100, seed=1), ("MAM", "mna")),
-    workload("closed network", "small", "3 stations, 6 jobs", network(3, 6), ("MAM", "mna")),
-    workload("closed network", "large", "12 stations, 24 jobs", network(12, 24), ("MAM", "mna")),
+    workload("open network", "small", "3 stations", network(3), qna),
+    workload("open network", "large", "120 stations", network(120), qna),
+    workload("open network, matrix-analytic", "large", "100 stations", network(100, seed=1), mna),
+    workload("closed network", "small", "3 stations, 6 jobs", network(3, 6), mna),
+    workload("closed network", "large", "12 stations, 24 jobs", network(12, 24), mna),
+    workload("open network", "small", "4 stations in tandem", network(4, astray=0), qna),
 ]

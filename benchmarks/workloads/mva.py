@@ -32,4 +32,4 @@ def workload(size, queues, populations):
     return Workload("product form", size, text, ours, {"LINE pfqn_mva": line})
 
 
-WORKLOADS = [workload("small", 4, [6, 5, 6]), workload("large", 8, [10, 11, 9, 10])]
+WORKLOADS = [workload("small", 4, [6, 5, 6]), workload("large", 8, [10, 11, 9, 10]), workload("small", 4, [3, 2, 3])]
