@@ -133,6 +133,17 @@ def test_a_long_orbit_at_one_server_has_its_closed_form(load, arith, rtol):
     assert abs(Fraction(result.jobs.var()) * (1 - rho) ** 2 / (rho * (1 + rho / 2)) - 1) < rtol
 
 
+@pytest.mark.parametrize(("load", "rate"), [(0.9995, 50), (0.999, 1), (0.99, 0.01)])
+def test_a_long_orbit_at_one_server_is_negative_binomial(load, rate):
+    jobs = solve(sj.Poisson(load), sj.Exponential(1), {"rate": rate}, speeds=[1]).jobs
+    law = stats.nbinom(1 + load / rate, 1 - load)
+    points = law.isf([0.999, 0.5, 1e-6, 1e-40])
+    np.testing.assert_allclose(jobs.sf(points), law.sf(points), rtol=1e-7)
+    levels = np.arange(points[-1])
+    for order in (1, 3, 12):
+        assert jobs.moment(order) == pytest.approx(law.pmf(levels) @ levels**order, rel=1e-8)
+
+
 @pytest.mark.parametrize("has_batches", [False, True])
 def test_fitted_far_levels_match_their_elimination(has_batches):
     rng = np.random.default_rng(2)

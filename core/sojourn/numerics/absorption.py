@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sojourn.numerics.arith import Arith, Matrix, Number, Vector
+from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.averages import StagedTime
 from sojourn.numerics.distributions import Count, Time, Unavailable
 from sojourn.numerics.krylov import ORDERS, Projection
@@ -21,6 +21,7 @@ from sojourn.numerics.linalg import occupancy, with_diagonal
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.quantiles import time_quantiles
 from sojourn.numerics.sparse_chain import SparseChain
+from sojourn.numerics.stacks import occupancies
 
 MAX_SECONDS = 120
 _MAX_ENTRIES = 1e8
@@ -76,19 +77,6 @@ def _eliminate(
                 if target > source:
                     sources[target].add(source)
         yield run, times, into, out
-
-
-def _shifted_occupancy(moves: Matrix, leaving: Matrix, arith: Arith) -> Matrix:
-    """`occupancy` for a stack of complex exits. Each pivot is a sum, since a plain inverse would lose rare ones."""
-    eye = arith.eye(moves.shape[-1])
-    rows = np.concatenate([moves + 0 * leaving[..., None], leaving[..., None]], axis=-1)
-    for k in range(len(eye)):
-        pivot, into = rows[..., k, k + 1 :].sum(axis=-1, keepdims=True), rows[..., k].copy()
-        rows[..., k] = eye[k]
-        shares = rows[..., k, :] / pivot
-        rows += into[..., None] * shares[..., None, :]
-        rows[..., k, :] = shares
-    return rows[..., :-1]
 
 
 class _Jumps(Count):
@@ -219,7 +207,7 @@ class AbsorptionTime(Time):
         flows = dict(enumerate(_padded(chain.initial, width, arith.zero)[:, None, :]))
 
         def invert(local: Matrix | None, leaving: Matrix) -> Matrix:
-            return _shifted_occupancy(0 * eye if local is None else local * (1 - eye), leaving, arith)
+            return occupancies(0 * eye if local is None else local * (1 - eye), leaving, arith)
 
         total: Any = 0
         shifted = list(exits[:, None, :, None] + s[:, None, None])

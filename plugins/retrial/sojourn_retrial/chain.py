@@ -17,7 +17,8 @@ from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 from sojourn.numerics.truncation import Cut, DeepeningCount, DeepeningTime, Deepest, cut_mass, moment_error, next_cut
 from sojourn.result.admission import Split
 from sojourn.result.solution import Readings
-from sojourn_retrial.far import FarLevels, Fit, fit_far_levels
+from sojourn_retrial.far import fit_far_levels
+from sojourn_retrial.long_orbit import FarLevels, LongCount
 from sojourn_retrial.orbit import Orbit
 from sojourn_retrial.readings import Solved
 from sojourn_retrial.sizes import MAX_SECONDS, expected_levels, far_cost, has_far_levels, orbit_cost, unfollowed_times
@@ -31,16 +32,17 @@ class OrbitChain(Solved):
         self.blocks, self.tol, self.error = OrbitBlocks(queue, self.arith), options.tol, 0.0
         self._intermediates: Readings = {}
         self.within = Deepest(self._with_tail if self.blocks.repeats_from else self._cut_off)
-        self.counted = Deepest(self._extended) if self._fit else self.within
+        self.counted = Deepest(self._extended) if self._far else self.within
         inside = np.arange(queue.room + 1)
         self.waiting_inside = inside - np.array([in_service(queue, jobs) for jobs in range(len(inside))])
         self.orbit, self.jobs = self._count(0 * inside), self._count(inside)
         self.queued = self._count(self.waiting_inside) if self.waiting_inside.any() else self.orbit
         self.error = moment_error(self.orbit.for_moments(2), 2) + self.error
-        self.levels: Levels | FarLevels = self.counted(1).value
-        self.error += self.arith.eps * (32 + 4 * len(self.levels.masses()) + 4 * int(self.blocks.offsets[-1]))
-        if self._fit:
-            self.error += 4 * self._fit.error * float(1 + self.orbit.moment(1))
+        self.levels: Levels | FarLevels = self._far or self.counted(1).value
+        self.top = self.counted(1).value if self._far else len(self.counted(1).value.masses()) - 1
+        self.error += self.arith.eps * (36 + 4 * self.top + 4 * int(self.blocks.offsets[-1]))
+        if self._far:
+            self.error += 4 * self._far.fit.error * float(1 + self.orbit.moment(1))
 
     def _with_tail(self, _: float) -> Cut:
         found = repeating_levels(self.blocks.rates, 0, self.arith, likely=likely_state(self.blocks))
@@ -52,58 +54,56 @@ class OrbitChain(Solved):
         return Orbit(self.blocks)
 
     @lazy
-    def _fit(self) -> Fit | None:
-        return fit_far_levels(self._orbit, 2 * expected_levels(self.queue)) if has_far_levels(self.queue) else None
+    def _far(self) -> FarLevels | None:
+        fit = fit_far_levels(self._orbit, 2 * expected_levels(self.queue)) if has_far_levels(self.queue) else None
+        return FarLevels(fit) if fit else None
+
+    def _afford(self, cost: Callable[[Queue, int], tuple[float, float]], top: int, missing: float) -> None:
+        seconds, needed = cost(self.queue, top)
+        if needed > MAX_BYTES or seconds > MAX_SECONDS / (1 if self.arith.native else 300):
+            raise AccuracyError(f"a probability of {missing:.0e} lies beyond an orbit of {top:,} jobs; loosen tol")
 
     def _cut_off(self, missing: float) -> Cut:
+        """Moves the cut out until it misses little enough."""
         if self.arith.rational:
             self.arith.exp(self.arith.one)  # refuses
-        first = 24 + expected_levels(self.queue) // 16
-        return self._cut(self._orbit.levels, orbit_cost, self.within.best or self.counted.best, first, missing)
-
-    def _extended(self, missing: float) -> Cut:
-        fit = self._fit
-        assert fit is not None
-        first = max(expected_levels(self.queue) // 8, 2 * fit.start)
-        return self._cut(lambda top: FarLevels(fit, top), far_cost, self.counted.best, first, missing)
-
-    def _cut(
-        self,
-        solve: Callable[[int], Levels | FarLevels],
-        cost: Callable[[Queue, int], tuple[float, float]],
-        best: Cut | None,
-        top: int,
-        missing: float,
-    ) -> Cut:
-        """Moves the cut out from `top`, or from where the `best` so far suggests, until it misses little enough."""
-        if best:
-            masses = best.value.masses()
-            top = next_cut(masses, missing, _GROWTH) if best.above > missing else len(masses) - 1
+        top = 24 + expected_levels(self.queue) // 16
+        if self.within.best:
+            top = next_cut(self.within.best.value.masses(), missing, _GROWTH)
+        elif self._far:
+            top = self._far.cut(min(missing, self.counted(1).above))[0]
         while True:
-            seconds, needed = cost(self.queue, top)
-            if needed > MAX_BYTES or seconds > MAX_SECONDS / (1 if self.arith.native else 300):
-                raise AccuracyError(f"a probability of {missing:.0e} lies beyond an orbit of {top:,} jobs; loosen tol")
-            levels = solve(top)
+            self._afford(orbit_cost, top, missing)
+            levels = self._orbit.levels(top)
             if (above := cut_mass(masses := levels.masses())) <= missing:
                 return Cut(levels, above)
             top = next_cut(masses, missing, _GROWTH)
+
+    def _extended(self, missing: float) -> Cut:
+        """The last level of the tables."""
+        assert self._far is not None
+        top, above = self._far.cut(missing)
+        self._afford(far_cost, top, missing)
+        return Cut(top, above)
 
     def _by_jobs_inside(self, vectors: Matrix) -> Matrix:
         return np.add.reduceat(vectors, self.blocks.offsets[:-1], axis=-1)
 
     def _count(self, added: Vector) -> DeepeningCount:
         """The orbit plus `added[n]` where n jobs are inside."""
+        by_state = np.repeat(added, np.diff(self.blocks.offsets))
 
         def build(missing: float) -> Cut:
             cut = self.counted(missing)
-            return cut._replace(value=self._plus(cut.value, added))
+            far = self._far
+            return cut._replace(
+                value=LongCount(far, by_state, cut.value) if far else self._plus(cut.value, added, by_state)
+            )
 
         return DeepeningCount(build, self.arith, self.tol)
 
-    def _plus(self, levels: Levels | FarLevels, added: Vector) -> Count:
-        arith, most, by_state = self.arith, int(added[-1]), np.repeat(added, np.diff(self.blocks.offsets))
-        if isinstance(levels, FarLevels):
-            return levels.plus(by_state)
+    def _plus(self, levels: Levels, added: Vector, by_state: Vector) -> Count:
+        arith, most = self.arith, int(added[-1])
         if not most:
             return levels.count()
         vectors, tail = list(levels.vectors), levels.tail
@@ -176,7 +176,7 @@ class OrbitChain(Solved):
             "orbit": self.orbit,
             "jobs_inside": lambda: self._by_jobs_inside(self.phase),
             "level_probabilities": lambda: np.array(self.within(1).value.vectors),
-            "last_level": lambda: len(cut.value.masses()) - 1,
+            "last_level": self.top,
             "dropped_mass": cut.above,
         }
         if not self.retrial.abandon_rate:

@@ -6,58 +6,61 @@ level, and a polynomial through a dozen such levels gives them at all.
 """
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
-from sojourn.numerics.arith import Arith, Matrix, Number, Vector
-from sojourn.numerics.distributions import Table
-from sojourn.numerics.lazy import lazy
-from sojourn.numerics.levels import scaled_products
+from sojourn.numerics.arith import Matrix, Vector
+from sojourn.numerics.bromwich import powers
 from sojourn_retrial.orbit import Orbit
 
-_CHUNK = 8192
 _FARTHEST = 10**9
 
 
 class Fit:
-    """`head` holds the levels up to `start` in proportion. Beyond, `series` gives (law of the state, ratio).
+    """`head` holds the levels up to `start` in proportion. Beyond, `states` and `masses` are series in `powers`.
 
-    `error` bounds the error of either, as measured at levels that the polynomial was not fitted to.
+    `error` bounds the error of a state or of a ratio of masses, as measured at levels that were not fitted to.
     """
 
-    def __init__(self, orbit: Orbit, start: int, margin: int, count: int) -> None:
+    def __init__(self, orbit: Orbit, start: int, count: int, stretches: "_Stretches") -> None:
         self.arith, self.start, self.count = orbit.arith, start, count
         # Singularities lie at levels from -`reach` to 0, and this offset keeps both ends equally far away.
         self.offset = math.isqrt(start * (start + _reach(orbit))) - start
-        solved = orbit.stretch(0, 2 * start + margin + 1)
-        self.head = solved[: start + 1]
         shares = (1 + np.cos(np.pi * np.arange(2 * count - 1) / (2 * count - 2))) / 2
         levels = np.rint((start + self.offset) / np.maximum(shares, start / _FARTHEST)).astype(np.int64) - self.offset
+        levels = np.concatenate([levels[::2], levels[[1, 3, count | 1, -2]]])
+        is_far, self.error = levels > 2 * start, math.inf
+        if (far := stretches.settled(levels[is_far], 2 * start)) is None:
+            return
+        solved = orbit.from_empty(2 * start + stretches.margin + 1)
+        self.head = solved[: start + 1]
+        readings = self.arith.zeros((len(levels), far.shape[1]))
+        readings[is_far], readings[~is_far] = far, _readings(solved[levels[~is_far, None] + np.arange(2)])
+        if not (readings[:, -1] > 0).all():  # levels before the peak have underflowed
+            return
+        points = self.arith.array(levels)
+        self.states, state_error = self._through(self.powers(points), readings[:, :-1])
+        self.masses, mass_error = self._through(self._steps(points), self.arith.log(readings[:, -1]))
+        self.error = max(state_error, mass_error)
 
-        def readings(at: Vector) -> Matrix:
-            near = [_reading(solved, level) for level in at if level <= 2 * start]
-            return np.array(near + [_sample(orbit, int(level), margin) for level in at[len(near) :]])
+    def _through(self, basis: Matrix, values: Matrix) -> tuple[Matrix, float]:
+        """The series through the first points, and its error at the others."""
+        series = self.arith.solve(basis.T[: self.count], values[: self.count])
+        return series, float(abs(basis.T[self.count :] @ series - values[self.count :]).max())
 
-        self.series = self.arith.solve(self.powers(levels[::2], count).T, readings(levels[::2]))
-        checked = levels[[1, 3, count | 1, -2]]
-        self.error = float(abs(self.powers(checked, count).T @ self.series - readings(checked)).max())
+    def powers(self, levels: Vector) -> Matrix:
+        return powers((self.start + self.offset) / (levels + self.offset), self.count, self.arith)
 
-    def powers(self, levels: Vector, count: int) -> Matrix:
-        powers = self.arith.ones((count, len(levels)))
-        x = (self.start + self.offset) / self.arith.array(levels + self.offset)
-        for degree in range(1, count):
-            np.multiply(powers[degree - 1], x, out=powers[degree])
-        return powers
+    def _steps(self, levels: Vector) -> Matrix:
+        """What each term of `log_masses` gains from these levels to the next."""
+        arith, growth = self.arith, self.arith.log1p(1 / (levels + self.offset))
+        falls = self.powers(levels)[1:-1] * arith.expm1(-np.arange(1, self.count - 1)[:, None] * growth)
+        return np.concatenate([arith.ones((1, len(levels))), (self.start + self.offset) * np.array([growth, *falls])])
 
-    def chunks(self, top: int) -> Iterator[tuple[slice, Matrix]]:
-        """The levels from `start` to `top` with the `powers` that matter there, in pieces that fit a cache."""
-        sizes = abs(self.series).max(axis=1).astype(float)
-        for first in range(self.start, top + 1, _CHUNK):
-            last = min(first + _CHUNK, top + 1)
-            terms = sizes * ((self.start + self.offset) / (first + self.offset)) ** np.arange(self.count)
-            count = 1 + int(np.flatnonzero(terms > self.arith.eps / 16)[-1])
-            yield slice(first, last), self.powers(np.arange(first, last), count)
+    def log_masses(self, levels: Vector, powers: Matrix) -> Vector:
+        """Of levels that need not be whole, over the mass at `start`: a line, a logarithm and a polynomial."""
+        bend = self.masses[2:] @ powers[1:-1] - self.masses[2:].sum() - self.masses[1] * self.arith.log(powers[1])
+        return self.masses[0] * (levels - self.start) + (self.start + self.offset) * bend
 
 
 def _reach(orbit: Orbit) -> int:
@@ -65,21 +68,43 @@ def _reach(orbit: Orbit) -> int:
     return int(orbit.blocks.completions(0).max() / orbit.blocks.rate)
 
 
-def _reading(vectors: Matrix, index: int) -> Vector:
-    return np.append(vectors[index], vectors[index + 1].sum()) / vectors[index].sum()
+def _readings(pairs: Matrix) -> Matrix:
+    """From a level and the next, the law of the state and the ratio of the masses."""
+    masses = pairs.sum(axis=2)
+    return np.concatenate([pairs[:, 0], masses[:, 1:]], axis=1) / masses[:, :1]
 
 
-def _sample(orbit: Orbit, level: int, margin: int) -> Vector:
-    return _reading(orbit.stretch(level - margin, level + margin + 1), margin)
+class _Stretches:
+    """`margin` is the distance from a level to the cuts on either side. It grows until they leave only `noise`."""
 
+    def __init__(self, orbit: Orbit, most: int, noise: float) -> None:
+        self.orbit, self.most, self.noise, self.margin = orbit, most, noise, 8 * len(orbit.ups)
+        self._last, self._is_near = (0, 0.0), False
 
-def _margin(orbit: Orbit, level: int, margin: int, most: int, noise: float) -> int:
-    """A distance, from `margin` on, at which this level has forgotten a cut; or one beyond `most`."""
-    before = _sample(orbit, level, margin)
-    while (margin := margin + (margin + 1) // 2) <= most:
-        if abs(before - (before := _sample(orbit, level, margin))).max() <= noise:
-            break
-    return margin
+    def _tried(self, levels: Vector, nearest: int) -> Matrix | None:
+        """Both ends of the range are read twice more, with one cut and then the other moved closer."""
+        margin, closer = self.margin, len(self.orbit.ups) + self.margin // 12
+        below = margin + np.append(0 * levels, [-closer, closer] * 2)
+        found = _readings(self.orbit.near(np.append(levels, [nearest] * 2 + [_FARTHEST] * 2), below, 2 * margin + 1))
+        if (error := float(abs(found[-4::2] - found[-3::2]).max())) <= self.noise:
+            return found[:-4]
+        (before, last), self._last = self._last, (margin, math.log(error))
+        fall = (last - math.log(error)) / (margin - before)  # a cut is forgotten at a geometric rate
+        more = math.log(10 * error / self.noise) / fall if fall > 0 else math.inf
+        self.margin += math.ceil(min(max(more, margin / 8), 2 * margin))
+        return None
+
+    def settled(self, levels: Vector, nearest: int) -> Matrix | None:
+        """The readings at levels beyond `nearest`; None if they need too wide a margin.
+
+        Until the margin is near enough, only the ends are read.
+        """
+        while self.margin <= min(self.most, nearest // 2):
+            found = self._tried(levels if self._is_near else levels[:0], nearest)
+            if found is not None and self._is_near:
+                return found
+            self._is_near |= found is not None or self._last[1] < math.log(self.noise) / 3
+        return None
 
 
 def fit_far_levels(orbit: Orbit, budget: int) -> Fit | None:
@@ -87,63 +112,10 @@ def fit_far_levels(orbit: Orbit, budget: int) -> Fit | None:
     arith, reach = orbit.arith, _reach(orbit)
     noise = 128 * arith.eps if arith.native else arith.tol / 1e10
     count = (13 if reach < 40 else 19) if arith.native else arith.digits + 10
-    most = budget // (3 * count)
-    margin = _margin(orbit, _FARTHEST, 2 * len(orbit.ups), most, noise)
-    start = max(count**2 // 2, reach, margin)
-    while 4 * start + 2 * count * margin < budget and margin <= most:
+    stretches, start = _Stretches(orbit, budget // (3 * count), noise), max(count**2 // 2, reach)
+    while 4 * start + 2 * count * stretches.margin < budget and stretches.margin <= stretches.most:
         with np.errstate(invalid="ignore", divide="ignore"):  # levels before the peak may have underflowed
-            needed = _margin(orbit, 2 * start, 2 * margin // 3, min(most, start), noise)
-            if needed <= min(most, start) and (fit := Fit(orbit, start, max(margin, needed), count)).error <= noise:
+            if (fit := Fit(orbit, start, count, stretches)).error <= noise:
                 return fit
-        start *= 2
+        start = max(2 * start if fit.error < math.inf else start + start // 4, stretches.margin)
     return None
-
-
-class _LongTable(Table):
-    """It keeps its moments, which the search for a cut reads again and again."""
-
-    def __init__(self, probabilities: Vector, arith: Arith) -> None:
-        super().__init__(probabilities, arith)
-        self._points = self._values()
-        self._moments: dict[int, Number] = {}
-
-    def moment(self, order: int) -> Number:
-        if order not in self._moments:
-            self._moments[order] = self.probabilities @ self._points**order
-        return self._moments[order]
-
-
-class FarLevels:
-    """The levels up to `top`. It holds one number for each, however many states a level has."""
-
-    def __init__(self, fit: Fit, top: int) -> None:
-        self.fit, self.top, arith = fit, top, fit.arith
-        ratios = np.concatenate([fit.series[: len(powers), -1] @ powers for _, powers in fit.chunks(top - 1)])
-        far, near = scaled_products(ratios, arith), fit.head[:-1].sum(axis=1)
-        scale = far[0] / fit.head[-1].sum()
-        total = far.sum() + scale * near.sum()
-        self.head, self._masses = fit.head[:-1] * (scale / total), np.concatenate([near * scale, far]) / total
-
-    def masses(self) -> Vector:
-        return self._masses
-
-    @lazy
-    def phase(self) -> Vector:
-        """The probabilities of the states, whatever the orbit."""
-        series, chunks = self.fit.series[:, :-1], self.fit.chunks(self.top)
-        far = sum(powers @ self._masses[part] @ series[: len(powers)] for part, powers in chunks)
-        return self.head.sum(axis=0) + np.maximum(far, self.fit.arith.zero)
-
-    def plus(self, added: Vector) -> Table:
-        """The law of the level plus `added[state]`."""
-        arith, amounts = self.fit.arith, np.unique(added)
-        if not amounts.any():
-            return _LongTable(self._masses, arith)
-        groups = arith.array((added == amounts[:, None]).astype(int))
-        table, series = arith.zeros(self.top + 1 + int(amounts[-1])), groups @ self.fit.series[:, :-1].T
-        for more, masses in zip(amounts, groups @ self.head.T, strict=True):
-            table[more : more + len(masses)] += masses
-        for part, powers in self.fit.chunks(self.top):
-            for more, masses in zip(amounts, series[:, : len(powers)] @ powers * self._masses[part], strict=True):
-                table[part.start + more : part.stop + more] += masses
-        return _LongTable(np.maximum(table, arith.zero, out=table), arith)

@@ -4,7 +4,8 @@ Only the states that a batch can overflow feed the orbit, so the factor of a lev
 inner states form a banded system, in which only the diagonal depends on the level.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -13,11 +14,13 @@ from sojourn.model.blocks import OrbitBlocks
 from sojourn.model.orbit_drift import likely_state
 from sojourn.numerics.arith import Arith, Matrix, Vector
 from sojourn.numerics.distributions import tail_sums
-from sojourn.numerics.levels import Factors, Levels, stationary_near, unwound
+from sojourn.numerics.levels import Levels, stationary_near, unwound
 from sojourn.numerics.linalg import occupancy, off_diagonal
+from sojourn.numerics.stacks import occupancies
 from sojourn_retrial.sizes import DENSE_STATES
 
 _SPARSE_STATES = 200
+_STACKED_STATES = 30  # up to here, calls cost more than arithmetic
 
 
 class _Banded:
@@ -82,36 +85,56 @@ class Orbit:
         outside = (starts[:, inner:] + back[count:]) @ times
         return np.concatenate([outside @ spent[:count] + spent[count:], outside], axis=1)
 
-    def step(self, level: int, starts: Matrix, returns: Matrix) -> tuple[Matrix, Matrix, Matrix]:
-        """Censors one level. `starts[k]` holds the rates into it from k + 1 levels below.
+    def _censored(self, top: Any, count: int) -> tuple[list[Matrix], Matrix]:
+        """For `count` levels from `top` down, the time spent in each from the levels below it; and the last returns.
 
-        It gives the time spent there by each of `starts`, then the `starts` and `returns` of the level below.
+        `starts[k]` holds the rates into a level from k + 1 levels below. A column of tops gives stacks.
         """
-        retrying, abandoning = self.blocks.retrying(level), self.blocks.abandon_rate * level
-        stays = self._stays(starts.reshape(-1, len(self.local)), returns, self.is_open * retrying + abandoning)
-        down = self.succeed(stays) * retrying
-        down = (down + stays * abandoning if abandoning else down).reshape(starts.shape)
-        lower = self.ups if len(down) == 1 else np.concatenate([self.ups[:-1] + down[1:], self.ups[-1:]])
-        return stays.reshape(starts.shape), lower, down[0]
-
-    def stretch(self, bottom: int, top: int) -> Matrix:
-        """The levels from `bottom` to `top` in proportion. Jobs that would take the orbit beyond `top` are dropped.
-
-        A `bottom` above 0 starts from an arbitrary law, which the levels after it forget.
-        """
-        starts, factors = tail_sums(self.ups), Factors()
+        is_stack, found = np.ndim(top) > 0, []
+        ups = np.repeat(self.ups[:, None], len(top), axis=1) if is_stack else self.ups
+        starts = tail_sums(ups)
         returns = starts[0]
-        for level in range(top, bottom, -1):
-            stays, starts, returns = self.step(level, starts, returns)
-            factors[level] = [(level - 1 - below, stays[below]) for below in range(len(stays))]
-        if bottom:
-            lowest = self.arith.ones(len(self.local))
+        for below in range(count):
+            retrying, abandoning = self.blocks.retrying(top - below), self.blocks.abandon_rate * (top - below)
+            exits = self.is_open * retrying + abandoning
+            if is_stack:
+                stays = starts @ occupancies(self.local + returns, exits[:, 0], self.arith)
+            else:
+                stays = self._stays(starts.reshape(-1, len(self.local)), returns, exits)
+            down = self.succeed(stays) * retrying
+            down = (down + stays * abandoning if self.blocks.abandon_rate else down).reshape(starts.shape)
+            found.append(stays.reshape(starts.shape))
+            starts, returns = ups if len(ups) == 1 else np.concatenate([ups[:-1] + down[1:], ups[-1:]]), down[0]
+        return found, returns
+
+    def _unwound(self, lowest: Vector, stays: list[Matrix]) -> Matrix:
+        """The levels in proportion. It uses up `stays`, which runs downwards."""
+        top = len(stays)
+        factors = {
+            level: [(level - below, part) for below, part in enumerate(stays.pop(), 1)] for level in range(1, top + 1)
+        }
+        return np.array(unwound(lowest, factors, 0, top, self.arith))
+
+    def from_empty(self, top: int) -> Matrix:
+        """The levels up to `top` in proportion. Jobs that would take the orbit beyond it are dropped."""
+        stays, returns = self._censored(top, top)
+        empty = self.local.copy()
+        empty[self.inner :] += returns
+        return self._unwound(stationary_near(empty, likely_state(self.blocks), self.arith), stays)
+
+    def near(self, levels: Vector, below: Vector, length: int) -> Matrix:
+        """Each of `levels` and the next, in proportion, from `length` levels of which so many lie `below` it.
+
+        A stretch starts from an arbitrary law, which the levels after it forget.
+        """
+        tops, lowest = levels - below + length, self.arith.ones(len(self.local))
+        if len(self.local) <= _STACKED_STATES:
+            stretches: Iterable[Any] = np.moveaxis(np.array(self._censored(tops[:, None, None], length)[0]), 2, 0)
         else:
-            empty = self.local.copy()
-            empty[self.inner :] += returns
-            lowest = stationary_near(empty, likely_state(self.blocks), self.arith)
-        return np.array(unwound(lowest, factors, bottom, top, self.arith))
+            stretches = (self._censored(top, length)[0] for top in tops.tolist())
+        pairs = zip(stretches, below.tolist(), strict=True)
+        return np.array([self._unwound(lowest, list(stays[-depth - 1 :]))[-2:] for stays, depth in pairs])
 
     def levels(self, top: int) -> Levels:
-        vectors = self.stretch(0, top)
+        vectors = self.from_empty(top)
         return Levels(list(vectors / vectors.sum()), None, self.arith)

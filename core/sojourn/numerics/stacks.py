@@ -1,0 +1,18 @@
+"""Many small transient chains at once."""
+
+import numpy as np
+
+from sojourn.numerics.arith import Arith, Matrix
+
+
+def occupancies(moves: Matrix, leaving: Matrix, arith: Arith) -> Matrix:
+    """`occupancy` for stacks, whose exits may be complex. Each pivot is a sum, which keeps rare exits."""
+    eye = arith.eye(moves.shape[-1])
+    rows = np.concatenate([moves + 0 * leaving[..., None], leaving[..., None]], axis=-1)
+    for k in range(len(eye)):
+        pivot, into = rows[..., k, k + 1 :].sum(axis=-1, keepdims=True), rows[..., k].copy()
+        rows[..., k] = eye[k]
+        shares = rows[..., k, :] / pivot
+        rows += into[..., None] * shares[..., None, :]
+        rows[..., k, :] = shares
+    return rows[..., :-1]
