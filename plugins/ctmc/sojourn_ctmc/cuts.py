@@ -1,19 +1,20 @@
 """Where to cut the counts that nothing bounds: estimates, which a solve checks against the jobs that it drops."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from sojourn.hooks import Options
-from sojourn.model import Law, Network, Queue, Source
+from sojourn.model import Network, Queue, Source
 from sojourn.model.stability import top_speed, work_per_job
 from sojourn.model.station import Facility
 from sojourn.numerics.arith import DOUBLE, Matrix, Vector
 from sojourn_ctmc.layout import Group, Kind, Layout, has_orbit
 
 _EXPONENTS = np.geomspace(1e-5, 4, 24)
+_GROWTHS = np.expm1(_EXPONENTS)
 _MOST_PHASES = 40  # whose eigenvalues an estimate may take
 
 
@@ -128,13 +129,18 @@ def _longest_stay(facility: Facility, kinds: Sequence[Kind]) -> float:
 
 def _growth(d0: Matrix, marked: Sequence[tuple[Matrix, Vector]]) -> Vector:
     """By exponent, the rate at which a count's generating function grows: the marked moves carry these weights."""
-    stack = d0 + sum(matrix * weights[:, None, None] for matrix, weights in marked)
+    stack = d0
+    for matrix, weights in marked:
+        stack = stack + matrix * weights[:, None, None]
+    if len(d0) == 2:
+        first, second = stack[:, 0, 0], stack[:, 1, 1]
+        return (first + second) * 0.5 + np.sqrt(np.square(first - second) * 0.25 + stack[:, 0, 1] * stack[:, 1, 0])
     return stack[:, 0, 0] if len(d0) == 1 else np.linalg.eigvals(stack).real.max(axis=1)
 
 
 def _service_matrices(services: Sequence[Source], shares: Vector) -> tuple[Matrix, Sequence[Matrix]]:
-    """Of one process; or of a mixture, which leaves out the correlation of any process in it."""
-    if not isinstance(services[0], Law) and all(service == services[0] for service in services):
+    """Of one law or process; or of a mixture, which leaves out the correlation of any process in it."""
+    if all(service == services[0] for service in services[1:]):
         return services[0].stream().d0, services[0].stream().batches
     streams = [service.stream() for service in services]
     ends = np.cumsum([stream.order for stream in streams])
@@ -152,13 +158,14 @@ def _decay(
     services = [facility.service_of(job_class) for _, job_class in flows]
     if max(sum(service.order for service in services), *(source.order for source, _ in layout.feeds)) > _MOST_PHASES:
         return 0
-    weight: Callable[[float], Vector] = lambda count: 1 + count * np.expm1(_EXPONENTS)  # noqa: E731
     d0, batches = _service_matrices(services, np.array(list(flows.values())) / sum(flows.values()))
     total = speed * _growth(d0, [(d, np.exp(-size * _EXPONENTS)) for size, d in enumerate(batches, 1)])
     for source, origins in layout.feeds:
         counts = [sum(count for kind, count in visits.items() if kind[0] == origin) for origin in origins]
         marks = zip(source.stream().marks, counts, strict=True)
         with np.errstate(over="ignore"):
-            marked = [(d, np.minimum(weight(n) ** k, 1e30)) for sizes, n in marks for k, d in enumerate(sizes, 1)]
+            marked = [
+                (d, np.minimum((n * _GROWTHS + 1.0) ** k, 1e30)) for sizes, n in marks for k, d in enumerate(sizes, 1)
+            ]
         total = total + _growth(source.stream().d0, marked)
     return float(np.interp(0, np.maximum.accumulate(total / _EXPONENTS), _EXPONENTS))

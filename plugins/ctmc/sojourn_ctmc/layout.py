@@ -21,6 +21,8 @@ class Site(NamedTuple):
 
     def processes(self) -> dict[str | None, Source]:
         """The service processes whose phases a server keeps between jobs: by class, or under None for all classes."""
+        if isinstance(self.facility.service, Law):
+            return {}
         is_by_class = isinstance(self.facility.service, Mapping)
         services = {c if is_by_class else None: self.facility.service_of(c) for _, c in self.kinds}
         return {key: s for key, s in services.items() if not isinstance(s, Law) and s.order * s.max_batch > 1}

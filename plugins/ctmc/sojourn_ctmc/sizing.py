@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from sojourn.model import Feature, Network, Queue, RoundRobin, Source
 from sojourn.numerics.arith import Arith
 from sojourn_ctmc import counting
@@ -228,8 +230,8 @@ def _branching(source: Source) -> tuple[float, float]:
     if source.order == 1 or source.order > _MOST_INSPECTED:
         return source.order > 1, source.max_batch / source.order
     stream = source.stream()
-    marked = sum(int((d != 0).sum()) for sizes in stream.marks for d in sizes)
-    return int((stream.d0 != 0).sum()) / source.order - 1, marked / source.order
+    marked = sum(np.count_nonzero(d) for sizes in stream.marks for d in sizes)
+    return np.count_nonzero(stream.d0) / source.order - 1, marked / source.order
 
 
 def _moves(model: Queue | Network, layout: Layout, lengths: Sequence[float]) -> tuple[float, float]:
