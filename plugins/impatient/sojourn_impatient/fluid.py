@@ -6,14 +6,17 @@ be its density and g(x) the rate of jumps across x. With G the cdf of patience, 
 Gursoy, Mehr and Akar make G a step function; here each panel is solved by collocation with G as it is.
 """
 
+import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.distributions import Count, CountMoments
+from sojourn.numerics.lazy import lazy
 from sojourn.numerics.levels import stationary_levels
-from sojourn.numerics.linalg import norm, occupancy
+from sojourn.numerics.linalg import norm, occupancy, row_sums
 from sojourn_impatient.chain import lowest_level, rows
 from sojourn_impatient.mesh import Mesh
 from sojourn_impatient.offered import Centre, Resolver, Sampled
@@ -43,9 +46,11 @@ class Fluid(Steady):
         self._anchor = int(self.arrivals.phase.argmax()) if self.fastest > 100 * self._calm else None
         self.resolver = Resolver(centre, depth, self.fastest, stiff=True)
         self._panels: dict[tuple[Number, Number], _Panel] = {}
+        self._swept: tuple[Mesh, list[_Panel], list[Matrix]] | None = None
+        self._longest = max(law.upper if law else math.inf for law in self.resolver.patience) or math.inf
         # The levels below the servers need only the returns to 0, so a guess of what enters finds the mesh first.
         self._entering = np.concatenate([self.arrivals.phase @ batch for batch in self.arrivals.batches])
-        mesh, _ = self.resolver.resolve(self._density, self.resolver.first_mesh())
+        mesh, _ = self.resolver.resolve(self._density, self.resolver.presplit(self.resolver.first_mesh()))
         self.bottom = lowest_level(centre, max(depth, 750))
         self.vectors, entering = self._boundary()
         if entering.any():
@@ -75,7 +80,7 @@ class Fluid(Steady):
             for mark in marks:
                 effect = effect @ one
                 system += effect[:, :, None, :, None] * mark.T[:, None, :]
-                summed += (effect - falling)[..., None] * mark.sum(axis=1)
+                summed += (effect - falling)[..., None] * mark.sum(axis=1) if self._anchor is not None else 0
         system = arith.eye(nodes * order).reshape(system.shape[1:]) - system
         landings = [drain * carried[..., None]]
         while len(landings) < batch:
@@ -95,12 +100,14 @@ class Fluid(Steady):
             for k, marks in enumerate(self.arrivals.marks):
                 testing = density @ marks[behind] + handed
                 lane += (spread * tails[k][:, None, :])[:, None] @ testing
-                deciding[k] = deciding[k] + testing.sum(axis=3)
+                deciding[k] = deciding[k] + testing @ arith.ones(order)
             handed = drain * lane + heads[0][:, None, :, None] * testing
         return list(map(_Panel, density, jumps, np.stack(deciding, axis=2)))
 
     def _cached(self, mesh: Mesh, tails: list[Matrix], heads: list[Matrix]) -> list[_Panel]:
-        keys = list(zip(mesh.edges[:-1].tolist(), mesh.edges[1:].tolist(), strict=True))
+        """The panels in which some patience is left."""
+        edges = mesh.edges[: np.count_nonzero(mesh.edges[:-1] < self._longest) + 1].tolist()
+        keys = list(pairwise(edges))
         new = np.array([index for index, key in enumerate(keys) if key not in self._panels], dtype=int)
         chunk = max(1, _ENTRIES // (len(mesh.rule.nodes) * self.order * self.batch) ** 2)
         for first in range(0, len(new), chunk):
@@ -110,35 +117,60 @@ class Fluid(Steady):
         self._panels = {key: self._panels[key] for key in keys}
         return list(self._panels.values())
 
+    @lazy
+    def _lone_return(self) -> Matrix:
+        """The phase at the end of a jump that nobody joins."""
+        drain = self.centre.drain
+        return drain * occupancy(self.arrivals.d0 + self.arrivals.d1, drain * self.arith.ones(self.order), self.arith)
+
+    def _sweep_down(self, panels: list[_Panel]) -> list[Matrix]:
+        """By panel, what enters it for each jump from below: that jump, and the density that it brings from above."""
+        lanes, eye, entries = self.order * self.batch, self.arith.eye(self.order), []
+        returns = np.tile(self._lone_return, (self.batch, 1))
+        for panel in reversed(panels):
+            above = panel.jumps[:, :, -1].reshape(-1, lanes).dot(returns)
+            entries.append(self.arith.solve_left(above[:lanes], eye - above[lanes:]))
+            returns = panel.density[:lanes, 0] + entries[-1].dot(panel.density[lanes:, 0])
+            returns = returns / row_sums(returns)[:, None]
+        self.returns = returns
+        return entries[::-1]
+
+    def _beyond(self, jumps: Matrix) -> _Panel:
+        """Past the longest patience jumps only fade, at the rate of the servers. This is what they give at first."""
+        density = jumps.sum(axis=0) @ self._lone_return
+        handed = self.centre.drain * (np.arange(self.batch) @ jumps).sum()
+        sizes = (enumerate(marks, 1) for marks in self.arrivals.marks)
+        deciding = [sum((size * (density @ mark).sum() for size, mark in marks), handed) for marks in sizes]
+        return _Panel(density, jumps[0], np.array(deciding))
+
     def _density(self, mesh: Mesh, tails: list[Matrix], heads: list[Matrix]) -> Sampled:
         """Sweeps down for the phase in which a jump across each edge returns to it, then up for the densities."""
-        arith, lanes, panels = self.arith, self.order * self.batch, self._cached(mesh, tails, heads)
-        returns, eye, entries = np.tile(arith.eye(self.order), (self.batch, 1)), arith.eye(self.order), []
-        for panel in reversed(panels):
-            above = panel.jumps[:, :, -1].reshape(-1, lanes) @ returns
-            falling = arith.solve_left(above[:lanes], eye - above[lanes:])
-            returns = panel.density[:lanes, 0] + falling @ panel.density[lanes:, 0]
-            returns = returns / returns.sum(axis=1)[:, None]
-            entries.append(falling)
-        self.returns, jumps, weights, sizes = returns, self._entering, [], [arith.one]
-        for panel, falling in zip(panels, reversed(entries), strict=True):
-            weights.append(np.concatenate([jumps, jumps @ falling]))
-            jumps = weights[-1] @ panel.jumps[:, :, -1].reshape(-1, lanes)
-            sizes.append(abs(jumps).max() or arith.one)
+        arith, lanes = self.arith, self.order * self.batch
+        if self._swept is None or self._swept[0] is not mesh:
+            panels = self._cached(mesh, tails, heads)
+            self._swept = mesh, panels, self._sweep_down(panels)
+        (_, panels, entries), jumps, weights, sizes = self._swept, self._entering, [], [arith.one]
+        for panel, falling in zip(panels, entries, strict=True):
+            weights.append(np.concatenate([jumps, jumps.dot(falling)]))
+            jumps = weights[-1].dot(panel.jumps[:, :, -1].reshape(-1, lanes))
+            sizes.append(max(map(abs, jumps.tolist())) or arith.one)
             jumps = jumps / sizes[-1]
-        logs = np.cumsum(arith.log(np.array(sizes[:-1])))
+        logs = np.cumsum(arith.log(np.array(sizes)))
         self._log_peak = logs.max()
-        scaled = (np.array(weights) * arith.exp(logs - self._log_peak)[:, None])[:, None, :]
+        scaled = (np.array(weights) * arith.exp(logs[:-1] - self._log_peak)[:, None])[:, None, :]
+        fading = arith.exp(logs[-1] - self._log_peak - self.centre.drain * (mesh.x - self._longest)[len(panels) :])
+        beyond = self._beyond(jumps.reshape(self.batch, -1))
 
-        def combined(parts: list[Matrix]) -> Matrix:
+        def combined(parts: list[Matrix], later: Matrix) -> Matrix:
             stack = np.array(parts)
-            return (scaled @ stack.reshape(*stack.shape[:2], -1)).reshape(len(stack), *stack.shape[2:])
+            within = (scaled @ stack.reshape(*stack.shape[:2], -1)).reshape(len(stack), *stack.shape[2:])
+            return np.concatenate([within, later])
 
-        self._jumps = combined([panel.jumps[:, 0] for panel in panels])
-        deciding = combined([panel.deciding for panel in panels]).swapaxes(0, 1)
-        density = combined([panel.density for panel in panels]).sum(axis=2)
+        self._jumps = combined([panel.jumps[:, 0] for panel in panels], fading[..., None] * beyond.jumps)
+        deciding = combined([panel.deciding for panel in panels], fading[:, None] * beyond.deciding[:, None])
+        density = combined([panel.density for panel in panels], fading[..., None] * beyond.density).sum(axis=2)
         reach = mesh.x[density > density.max() / 1000].max()
-        return Sampled(list(deciding), [density], self._rounding(reach))
+        return Sampled(list(deciding.swapaxes(0, 1)), [density], self._rounding(reach))
 
     def _rounding(self, reach: Number) -> float:
         """The rounding of a rate acts over the waits that matter or, with an anchor, until the phases have mixed."""

@@ -14,6 +14,7 @@ from sojourn_impatient.mesh import Mesh, chebyshev_rule, graded
 
 _MAX_NODES = 8_000_000
 _MAX_ROUNDS = 200
+_SPAN = 4  # the logarithm of the factor by which a density may change within a panel of a stiff mesh
 _MANY_STEPS = 2000  # of patience; so many make short panels, for which a low degree does
 
 
@@ -90,6 +91,16 @@ class Resolver:
                 return Mesh(self._edges(arith.zero, 2 * x[np.argmax(falls > self.depth)]), self.rule, arith)
             start, fall = 2 * x[-1], falls[-1]
         raise AccuracyError("the waits exceed the range of the arithmetic")
+
+    def presplit(self, mesh: Mesh) -> Mesh:
+        """Cut as finely as the density under Poisson arrivals would need, which spares `resolve` some rounds."""
+        starts = mesh.edges[:-1]
+        staying = self.centre.staying([law.sf(starts) if law else 0 * starts + 1 for law in self.patience])
+        rises = ((staying - self.centre.drain) * mesh.widths).astype(float)
+        after = np.cumsum(rises)
+        heights = np.maximum(after, after - rises)
+        parts = np.ceil(abs(rises) / _SPAN).clip(1, 64).astype(int)
+        return mesh.split(np.where(heights > heights.max() - self.depth, parts, 1))
 
     def resolve(self, density: Density, mesh: Mesh) -> tuple[Mesh, Sampled]:
         for _ in range(_MAX_ROUNDS):
