@@ -302,6 +302,13 @@ def _tilt(demands: Matrix, speeds: Sequence[Vector | None], grid: Grid) -> Vecto
     return rates
 
 
+def head_speeds(servers: int, speeds: Vector | None, arith: Arith) -> Vector:
+    """A station's rates of work with 1, 2, ... jobs, at least as far as its last server."""
+    if speeds is None:
+        return arith.array(np.arange(1, servers + 1))
+    return arith.array(speeds).take(np.arange(max(len(speeds), servers)), mode="clip")
+
+
 class SharedStation:
     """A queueing station with an open `load` (arrival rate times mean service), beside up to `most` closed jobs.
 

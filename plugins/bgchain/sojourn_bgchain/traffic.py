@@ -7,6 +7,7 @@ import numpy as np
 
 from sojourn.model import Law, Network, Station
 from sojourn.numerics.arith import DOUBLE, Matrix, Vector
+from sojourn.numerics.product_form import head_speeds
 from sojourn.numerics.streams import Stream
 from sojourn.numerics.two_phases import two_phases
 
@@ -70,9 +71,7 @@ class Traffic(NamedTuple):
 
 
 def speeds_of(station: Station) -> Vector:
-    """The rates of work with 1, 2, ... jobs, at least as far as the last server."""
-    given = np.arange(1.0, station.servers + 1) if station.speeds is None else station.speeds.astype(float)
-    return given[np.minimum(np.arange(max(len(given), station.servers)), len(given) - 1)]
+    return head_speeds(station.servers, station.speeds, DOUBLE)
 
 
 def moments_of(law: Any) -> Vector:

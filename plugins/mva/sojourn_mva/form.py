@@ -7,7 +7,7 @@ from sojourn.model import Network
 from sojourn.model.routing import Stop
 from sojourn.numerics.arith import Arith, Number, Vector
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.product_form import ClosedNetwork, SharedStation, grid_of
+from sojourn.numerics.product_form import ClosedNetwork, SharedStation, grid_of, head_speeds
 from sojourn.result.network import remembered
 
 
@@ -42,12 +42,8 @@ class ProductForm:
 
     def _shared(self, name: str) -> SharedStation:
         station, arith = self.model.queues[name], self.arith
-        if station.speeds is None:
-            speeds = arith.array(np.arange(1, station.servers + 1))
-        else:
-            speeds = arith.array(station.speeds).take(np.arange(max(len(station.speeds), station.servers)), mode="clip")
         most = sum(self.model.chain_populations) if name in self.rows else 0
-        shared = SharedStation(speeds, self.open_load[name], most, arith)
+        shared = SharedStation(head_speeds(station.servers, station.speeds, arith), self.open_load[name], most, arith)
         if not shared.spare > 0:
             raise AccuracyError(f"the load of station {name!r} rounds to 1; try arith='real:30'")
         return shared
