@@ -6,6 +6,7 @@ import pytest
 import sojourn as sj
 from decomposed_networks import BACK, BURSTY, BY_CLASS, FRONT, TWO, branched, line, varied
 from sojourn_decomposition import ABOUT
+from sojourn_decomposition.feedback import circulated
 from sojourn_decomposition.layout import Layout, Traffic
 from sojourn_decomposition.spectra import Spectra
 
@@ -64,6 +65,17 @@ def test_immediate_feedback_is_one_longer_service(load):
         line({"service": varied(0.4 * load, 6)}, classes={"job": sj.Poisson(1)}, back=0.6), method="dec.spectral"
     )
     assert result.jobs.mean() == pytest.approx(load + load**2 * (1 + scv) / (2 - 2 * load), rel=2 * result.error)
+
+
+@pytest.mark.parametrize("loops", [0, 5, 50, 500])
+def test_following_the_forward_links_first_solves_the_same_system(loops):
+    rng, stops = np.random.default_rng(loops), 130
+    is_link = np.eye(stops, k=-1) + np.tril(rng.random((stops, stops)) < 0.02, -1)
+    is_link[tuple(np.sort(rng.integers(stops, size=(2, loops)), axis=0))] = 1
+    is_link[7, 7] = bool(loops)
+    moves = is_link / np.maximum(is_link.sum(axis=0), 1) * 0.95 * np.exp(1j * rng.random((3, stops, stops)))
+    injections = rng.random((1, stops, 4))
+    assert circulated(moves, injections) == pytest.approx(np.linalg.inv(np.eye(stops) - moves) @ injections, rel=1e-10)
 
 
 def test_a_bottleneck_in_heavy_traffic_feels_the_source():

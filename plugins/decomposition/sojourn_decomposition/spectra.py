@@ -16,6 +16,7 @@ from sojourn.numerics.lazy import lazy
 from sojourn.numerics.linalg import largest, least
 from sojourn_decomposition.bursts import Burst, Moments, burst_of, excess, renewal_burst
 from sojourn_decomposition.desks import Desk
+from sojourn_decomposition.feedback import circulated
 from sojourn_decomposition.layout import Traffic
 from sojourn_decomposition.stand_ins import Variability, crowding
 
@@ -158,7 +159,7 @@ class Spectra:
                 memory = (1 / chances[target] - 1) / rates[stop] / 2
                 rows.append(eye[target] - chances)
                 powers.append(-rates[stop] * chances[target] / (1 + (self.frequencies * memory) ** 2))
-        self._eye, self._entries = eye, np.array(rows).reshape(len(rows), len(rates)).T
+        self._entries = np.array(rows).reshape(len(rows), len(rates)).T
         self._powers = np.array(powers).reshape(len(rows), len(self.frequencies)).T
         self._rhythm = 1.0 / (np.square(self._turns.imag * self.service[1]) + 1.0)
         self._busy = np.cbrt(self.loads) * self._rhythm
@@ -201,15 +202,15 @@ class Spectra:
         """The response of each stop's arrivals to the injections. The mix of classes passes after a job's stay."""
         layout, rows = self.layout, self.layout.desk_of
         if not layout.has_classes:
-            return np.linalg.solve(self._eye - self._onward * self._at_stops(passed)[:, None, :], self._injections)
+            return circulated(self._onward * self._at_stops(passed)[:, None, :], self._injections)
         waits = self.crowding * self.loads * self._backlog
         stay = (waits + self.pace) * np.where(layout.makes_wait, 0.5, self.patience) * ~layout.is_delay
         ordered = 1.0 / (self._turns * stay + 1.0)
         own = self._at_stops(ordered.take(rows, 1) * self.traffic.passing[: layout.served])
         queued = (passed - ordered * (self.outflows / self.traffic.totals)).take(rows, 1) * self.sizes
-        system = self._eye - self._onward * own[:, None, :]
-        system[:, :, : layout.served] -= self._injections.take(self._entries.shape[1] + rows, 2) * queued[:, None, :]
-        return np.linalg.solve(system, self._injections)
+        moves = self._onward * own[:, None, :]
+        moves[:, :, : layout.served] += self._injections.take(self._entries.shape[1] + rows, 2) * queued[:, None, :]
+        return circulated(moves, self._injections)
 
     def _respond(self, *, by_cause: bool) -> None:
         layout, desks, outside, mixed = self.layout, len(self.pace), self._entries.shape[1], self._mixed
@@ -229,7 +230,7 @@ class Spectra:
             parts[:, :, outside + mixed] -= (
                 2 * (tilts * gains[:, :, outside + mixed].conj()).real * busy[:, None, mixed]
             )
-        echoes = self._eye[:desks, :desks] - power[:, :, outside:] * scattered[:, None, :]
+        echoes = DOUBLE.eye(desks) - power[:, :, outside:] * scattered[:, None, :]
         closed = np.linalg.solve(echoes, parts if by_cause else np.add.reduce(parts, 2, keepdims=True))
         total = np.add.reduce(closed, 2)
         self._noises = noise, scattered, total
