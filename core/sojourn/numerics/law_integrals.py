@@ -40,6 +40,14 @@ def mixed_poisson(rule: Rule, rate: Number, count: int, arith: Arith) -> Vector:
     )
 
 
+def power_sums(rows: Matrix, step: Matrix, coefficients: Matrix) -> Matrix:
+    """For each row of coefficients c, `rows` Σ cⱼ `step`ʲ."""
+    table, needed = rows, len(rows) * coefficients.shape[1]
+    while len(table) < needed:
+        table, step = np.concatenate([table, table[: needed - len(table)] @ step]), step @ step
+    return (coefficients @ table.reshape(-1, rows.size)).reshape(-1, *rows.shape)
+
+
 class Chain(NamedTuple):
     """A uniformized chain, whose matrices may be held in any compact form with the states' rows in the first axis.
 
@@ -61,10 +69,7 @@ class Chain(NamedTuple):
         rate = rate if rate > 0 else arith.one
 
         def series(coefficients: Matrix) -> Matrix:
-            table, square = arith.eye(order), arith.eye(order) + generator / rate
-            while len(table) < order * coefficients.shape[1]:
-                table, square = np.concatenate([table, table @ square]), square @ square
-            return (coefficients @ table.reshape(-1, order**2)[: coefficients.shape[1]]).reshape(-1, order, order)
+            return power_sums(arith.eye(order), arith.eye(order) + generator / rate, coefficients)
 
         def times(stack: Matrix, matrix: Matrix) -> Matrix:
             return (stack.reshape(-1, order) @ matrix).reshape(stack.shape)

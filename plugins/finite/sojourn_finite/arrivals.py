@@ -11,7 +11,7 @@ import numpy as np
 
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.distributions import tail_sums
-from sojourn.numerics.law_integrals import Chain, integrate, oscillation, poisson_reach
+from sojourn.numerics.law_integrals import Chain, integrate, oscillation, poisson_reach, power_sums
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.linalg import with_diagonal
 from sojourn.numerics.quadrature import Rule, digits_of
@@ -20,6 +20,7 @@ from sojourn_finite.service import Service
 
 _CHUNK = 32
 _CELL_STEPS = 32
+_DENSE_WIDTH = 100  # states; up to here, squaring the whole chain is quicker than stepping it
 
 
 class Blocks(NamedTuple):
@@ -79,6 +80,9 @@ class Counter:
         if self.moves.shape == (2, 1, 1):  # each step is one arrival
             total[:, : min(steps, count), 0, 0] = lumped(coefficients.T, count).T
             return total.reshape(rows, 1, count)
+        if arith.native and (width := count * order) <= _DENSE_WIDTH:
+            step = self.advanced(np.eye(width).reshape(width, count, order).swapaxes(0, 1), count).swapaxes(0, 1)
+            return power_sums(np.eye(order, width), step.reshape(width, width), coefficients)
         power = arith.eye(order)[None]
         for first in range(0, steps, _CHUNK):
             last = min(first + _CHUNK, steps)
