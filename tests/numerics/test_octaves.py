@@ -17,7 +17,7 @@ SMOOTH = {
 }
 
 
-def inverted(transform, x, decay=0):
+def inverted(transform, x, decay=0, onset=0):
     """The estimate, and how many values of the transform it took."""
     counts = []
 
@@ -25,7 +25,7 @@ def inverted(transform, x, decay=0):
         counts.append(len(s))
         return transform(s)
 
-    return Octaves(Inverse(counted, DOUBLE, 1e-8, decay=decay))(x), sum(counts)
+    return Octaves(Inverse(counted, DOUBLE, 1e-8, decay=decay), onset)(x), sum(counts)
 
 
 @pytest.mark.parametrize("name", SMOOTH)
@@ -42,9 +42,10 @@ def test_a_resonance_is_noticed(frequency):
     np.testing.assert_allclose(found.values, 1 + np.exp(-X) * np.cos(frequency * X) / 2, rtol=1e-7)
 
 
+@pytest.mark.parametrize("onset", [0, 1, 5])
 @pytest.mark.parametrize("order", [3, 4, 6, 8])
-def test_the_errors_cover_a_kink(order):
-    found, _ = inverted(lambda s: 1 / s + np.exp(-s) / (s + 1) ** order, X)
+def test_the_errors_cover_a_kink_wherever_it_is_expected(order, onset):
+    found, _ = inverted(lambda s: 1 / s + np.exp(-s) / (s + 1) ** order, X, onset=onset)
     expected = 1 + np.maximum(X - 1, 0) ** (order - 1) * np.exp(1 - X) / math.gamma(order)
     assert (abs(found.values - expected) <= found.errors + 1e-12).all()
     assert found.errors.max() < 1e-6

@@ -66,6 +66,9 @@ def invert(transform: Transform, x: Vector, arith: Arith, tol: float, *, decay: 
 class Rough(Protocol):
     """A function, zero near 0, with the same jumps and kinks as a tail. Only the difference is then inverted."""
 
+    onset: Number
+    """About where it starts."""
+
     def transform(self, s: Vector) -> Vector: ...
     def value(self, x: Vector) -> Vector: ...
     def slope(self, x: Vector) -> Vector: ...
@@ -212,7 +215,7 @@ class InvertedTime(_Inverted, Time):
 
         decay, reach = (self._decay, self._reach) if falls else (0, 0)
         bands = Inverse(smoothed, self.arith, self.tol, decay=decay, reach=reach, **self._limits)
-        return Octaves(bands) if self.arith.native else bands
+        return Octaves(bands, min((part.onset for part in parts), default=0)) if self.arith.native else bands
 
     @lazy
     def _density_rough(self) -> Sequence[Rough]:

@@ -169,6 +169,7 @@ class Kinks:
     ) -> None:
         self.delays, self.terms = series.delays, series.terms[:, :, 0]
         self.rate, self.arith, self.spread, self.shift = rate, arith, spread, shift
+        self.onset = next((delay for delay in self.delays[:2] if delay > 0), 0)
 
     def transform(self, s: Vector) -> Vector:
         y = self.rate / (s + self.rate)

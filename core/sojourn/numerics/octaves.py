@@ -24,6 +24,7 @@ _WINDOW, _REACH = 4, 32  # the deviation and the half-width of the interpolating
 _NODES = 6  # of the integral, in each step
 _TERMS = 16  # of a Chebyshev series, before any halving
 _SPARE = 3  # octaves beyond those asked for, since a search asks again and a call costs more than a few values
+_KINKED, _FEW_POINTS = 32, 16  # within so many onsets a line often fails, and so few points are not worth trying it
 _HALF = 16  # half the order of the differences
 _DIFFERENCE = np.array([(-1) ** k * math.comb(2 * _HALF, k) for k in range(2 * _HALF + 1)]) / 4.0**_HALF
 
@@ -107,30 +108,45 @@ class _Line:
 
 
 class Octaves:
-    """Called like `bands`, to which it leaves only the points that one line cannot vouch for."""
+    """Called like `bands`, to which it leaves only the points that a line cannot vouch for.
 
-    def __init__(self, bands: Inverse) -> None:
-        self.bands = bands
-        self._line: _Line | None = None
+    `onset` is where the first kink lies, if any is known. Points well before it get a line of their own, which is
+    damped too strongly to feel the kink.
+    """
+
+    def __init__(self, bands: Inverse, onset: float = 0) -> None:
+        self.bands, self.onset = bands, onset
+        self._lines: dict[bool, _Line] = {}
 
     def __call__(self, x: Vector, known: Vector | None = None, floor: Number = 0) -> Estimate:
-        known = np.zeros(len(x)) if known is None else known
-        farthest, line = float(x.max(initial=0)), self._line
-        if not 1e-100 < farthest < 1e100:
-            return self.bands(x, known, floor)
-        if line is None or not line.top * 2 ** (8 - _DEPTH) < farthest <= line.top:
-            line = self._line = _Line(self.bands.transform, 2.0 ** (math.frexp(farthest)[1] + _SPARE), self.bands.decay)
-        is_served = x > line.top * 2 ** (0.5 - _DEPTH)
-        served = np.where(is_served, x, farthest)
-        while True:
-            values, cut, noise = line.read(served)
-            values, errors = values + known, cut + noise
-            aim = self.bands.aim * abs(values)  # not `floor`: near 0 a band keeps digits far below it
-            poor = ~((errors <= aim) & is_served)
-            if not poor.any():
-                return Estimate(values, errors)
-            if line.halvings == _HALVINGS or not (poor & (2 * noise < aim) & (cut < _GAIN * aim)).any():
-                break
-            line.refine()
-        values[poor], errors[poor] = self.bands(x[poor], known[poor], floor)
+        values, errors = np.zeros(len(x)) if known is None else known.copy(), np.zeros(len(x))
+        poor, early = np.ones(len(x), dtype=bool), x <= self.onset / _DAMPING
+        for is_early, side in ((True, early), (False, ~early)):
+            if side.any() and (line := self._line(x[side], is_early=is_early)):
+                side = side & (x > line.top * 2 ** (0.5 - _DEPTH))
+                values[side], errors[side], poor[side] = self._on_line(line, x[side], values[side])
+        if poor.any():
+            values[poor], errors[poor] = self.bands(x[poor], None if known is None else known[poor], floor)
         return Estimate(values, errors)
+
+    def _line(self, x: Vector, *, is_early: bool) -> _Line | None:
+        farthest, line = float(x.max()), self._lines.get(is_early)
+        if line and line.top * 2 ** (8 - _DEPTH) < farthest <= line.top:
+            return line
+        is_gamble = not is_early and farthest < _KINKED * self.onset and len(x) < _FEW_POINTS
+        if is_gamble or not 1e-100 < farthest < 1e100:
+            return None
+        top = min(2.0 ** (math.frexp(farthest)[1] + _SPARE), self.onset / _DAMPING if is_early else math.inf)
+        self._lines[is_early] = _Line(self.bands.transform, top, self.bands.decay)
+        return self._lines[is_early]
+
+    def _on_line(self, line: _Line, x: Vector, known: Vector) -> tuple[Vector, Vector, Vector]:
+        """The values, their errors, and which miss the aim. No floor counts, since a band keeps digits below it."""
+        while True:
+            values, cut, noise = line.read(x)
+            aim = self.bands.aim * abs(values + known)
+            poor = ~(cut + noise <= aim)
+            is_final = line.halvings == _HALVINGS or (self.onset and len(x) < _FEW_POINTS) or not poor.any()
+            if is_final or not (poor & (2 * noise < aim) & (cut < _GAIN * aim)).any():
+                return values + known, cut + noise, poor
+            line.refine()

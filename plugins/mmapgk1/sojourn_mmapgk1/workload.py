@@ -188,7 +188,7 @@ class Workload:
         mean = float(expansion.rows[1].sum() / self.inputs.load)
         high = min(high, 100 / mean)
         low = min(high, 1 / mean) * 1e-10
-        for count in (24, 12, 12):
+        for count in (56, 56) if self.inputs.order < 4 else (24, 12, 12):  # for few phases, calls cost more than points
             rates = np.geomspace(low, high, count)
             passed = int(self._is_before_pole(self.arith.array(rates)).sum())
             if passed in (0, count):
