@@ -9,6 +9,7 @@ from scipy.sparse.linalg import spsolve
 
 import sojourn as sj
 from random_models import markovian, phase_type
+from sojourn_forkjoin.extended import EXTENDED, wide_product
 
 
 def forked(load, branches=2, unit=1):
@@ -108,3 +109,9 @@ def test_too_many_phases_are_refused_with_the_size():
     (verdict,) = sj.methods(sj.ForkJoin(sj.Erlang(200, 2), sj.Erlang(2, 1), 2), method="forkjoin")
     assert not verdict.applicable
     assert "200 arrival" in verdict.reason
+
+
+def test_a_wide_product_has_the_digits_of_the_widest_floats():
+    rng = np.random.default_rng(0)
+    left, right = EXTENDED.array(rng.normal(size=(7, 300))) / 3, EXTENDED.array(rng.normal(size=(300, 5))) / 7
+    assert abs(wide_product(left, right) - left @ right).max() < 100 * EXTENDED.eps

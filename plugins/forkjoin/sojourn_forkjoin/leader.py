@@ -4,19 +4,19 @@ The phase holds the lag of the other branch, which has no bound. Its distributio
 so it is expanded in a few orthogonal rational functions (Takenaka and Malmquist) in place of hundreds of levels.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_sylvester
 
-from sojourn.numerics.arith import Arith, Matrix, Shape, Vector
+from sojourn.numerics.arith import Arith, Matrix, Vector
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import kron, kron_sum, norm, stationary, with_diagonal
+from sojourn.numerics.linalg import kron, kron_sum, norm, stationary
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 from sojourn.numerics.qbd import first_descent, stationary_levels
 from sojourn.numerics.riccati import first_returns
 from sojourn.numerics.streams import Phases, Stream
+from sojourn_forkjoin.extended import polished
 
 
 class Server(NamedTuple):
@@ -70,31 +70,6 @@ def leader(law: Phases, poles: Vector, arith: Arith) -> Server:
     return Server(busy, finish, start, idle)
 
 
-class _Extended(Arith):
-    """Builds matrices in the widest machine floats."""
-
-    eps = float(np.finfo(np.longdouble).eps)
-
-    def array(self, values: Any) -> Matrix:
-        return np.asarray(values, dtype=np.longdouble)
-
-    def zeros(self, shape: Shape) -> Matrix:
-        return np.zeros(shape, dtype=np.longdouble)
-
-
-EXTENDED = _Extended()
-
-
-def _polished(fluid: Matrix, psi: Matrix) -> Matrix:
-    """One Newton step on a residual in wide floats. The rows of Ψ sum to 1, so that mode is shifted away."""
-    rising, fluid = len(psi), with_diagonal(fluid)
-    back = fluid[rising:, rising:] + fluid[rising:, :rising] @ psi
-    residual = fluid[:rising, rising:] + fluid[:rising, :rising] @ psi + psi @ back
-    growth, shift = fluid[:rising, :rising] + psi @ fluid[rising:, :rising], norm(back) / len(back)
-    sides = growth, back - shift, (EXTENDED.array(psi).sum(axis=1) - 1)[:, None] * shift - residual
-    return psi + solve_sylvester(*(side.astype(float) for side in sides))
-
-
 class Line:
     """An FCFS queue at such a server, by the age of the job in service, which is a fluid (Sengupta 1989).
 
@@ -113,7 +88,7 @@ class Line:
         self._finish, self._start = fluid[:rising, rising:], fluid[rising:, :rising]
         self._idle = kron_sum(arrivals.d0, self.server.idle, arith)
         self.returns = first_returns(fluid, rising, arith)
-        self.psi = psi = self.returns.psi if fluid is given else _polished(given, self.returns.psi)
+        self.psi = psi = self.returns.psi if fluid is given else polished(given, self.returns.psi)
         self.growth = fluid[:rising, :rising] + psi @ self._start
         """K: the density of the age x is `_entering` exp(K x)."""
         entering = stationary(self._idle + self._start @ psi, arith) @ self._start

@@ -128,11 +128,14 @@ def warped_count(single: Count, warp: Warp, mean: float) -> Table:
     length = int(single.quantile(1 - tail, tail)[0]) + 1
     if length > _LONGEST_TABLE:
         raise AccuracyError(f"a count with mean {mean:.3g} spreads too far to tabulate; read its mean")
-    scores, low, high = warp(_probits(single, np.arange(length))), -4.0, 4.0
-    while high - low > 1e-12:
-        shift = (low + high) / 2
-        tails = ndtr(shift - scores)
-        low, high = (shift, high) if tails.sum() < mean else (low, shift)
+    scores, low, shift, high = warp(_probits(single, np.arange(length))), -4.0, 0.0, 4.0
+    while True:  # Newton's method inside a bracket
+        tails, slope = ndtr(shift - scores), np.exp(-((shift - scores) ** 2) / 2).sum() / math.sqrt(2 * math.pi)
+        move = (mean - tails.sum()) / max(slope, 1e-200)
+        low, high = (shift, high) if move > 0 else (low, shift)
+        if not min(abs(move), high - low) > 1e-12:
+            break
+        shift = shift + move if low < shift + move < high else (low + high) / 2
     return Table(-np.diff(np.concatenate([[1], tails, [0]])), DOUBLE)
 
 

@@ -14,7 +14,8 @@ from sojourn.numerics.shapes import DeferredCount
 from sojourn.numerics.streams import Phases
 from sojourn.result import Readings, Solution
 from sojourn_forkjoin import MAX_ORDER, pair_order
-from sojourn_forkjoin.leader import EXTENDED, Line, leader, lone
+from sojourn_forkjoin.extended import EXTENDED
+from sojourn_forkjoin.leader import Line, leader, lone
 
 
 class _Later(Variable):
