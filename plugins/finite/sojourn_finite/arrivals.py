@@ -11,16 +11,16 @@ import numpy as np
 
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.distributions import tail_sums
-from sojourn.numerics.law_integrals import Chain, integrate, oscillation, poisson_reach, power_sums
+from sojourn.numerics.law_integrals import Chain, integrate, oscillation, poisson_reach
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.linalg import with_diagonal
 from sojourn.numerics.quadrature import Rule, digits_of
 from sojourn.numerics.streams import Stream
 from sojourn_finite.service import Service
 
-_CHUNK = 32
+_LONGEST_STRIDE = 128
+_TILE = 48  # states in a tile of a product
 _CELL_STEPS = 32
-_DENSE_WIDTH = 100  # states; up to here, squaring the whole chain is quicker than stepping it
 
 
 class Blocks(NamedTuple):
@@ -29,6 +29,35 @@ class Blocks(NamedTuple):
     chances: Matrix
     times: Matrix
     steps: int
+
+
+class _Multiplier:
+    """Multiplies block rows by the matrix with these `blocks`, several levels at a time, and keeps `count` levels."""
+
+    def __init__(self, blocks: Matrix, count: int, arith: Arith) -> None:
+        self.arith, self.count, (self.length, self.order, _) = arith, count, blocks.shape
+        self.tile = tile = min(max(_TILE // self.order, 1), self.length) if arith.native else 1
+        reach = tile * (1 + math.ceil((self.length - 1) / tile))
+        line = padded(np.concatenate([arith.zeros((tile - 1, *blocks.shape[1:])), blocks]), reach + tile - 1, arith)
+        band = line[np.arange(reach) - np.arange(tile)[:, None] + tile - 1].swapaxes(1, 2)
+        self.tiles = band.reshape(tile * self.order, -1, tile * self.order).swapaxes(0, 1)
+        self.to_last = padded(tail_sums_by_level(blocks), count, arith)[::-1].reshape(-1, self.order)
+
+    def times(self, rows: Matrix) -> Matrix:
+        arith, (height, known), width = self.arith, rows.shape, self.tile * self.order
+        kept = min(known + (self.length - 1) * self.order, self.count * self.order)
+        source = np.concatenate([rows, arith.zeros((height, -known % width))], axis=1)
+        source = source.reshape(height, -1, width).swapaxes(0, 1).reshape(-1, width)
+        total = arith.zeros((math.ceil(kept / width) * height, width))
+        for first, tile in zip(range(0, len(total), height), self.tiles, strict=False):
+            moved = source[: len(total) - first] @ tile
+            total[first : first + len(moved)] += moved
+        total = total.reshape(-1, height, width).swapaxes(0, 1).reshape(height, -1)[:, :kept]
+        if kept == self.count * self.order:
+            total[:, -self.order :] = rows @ self.to_last[:known]
+        if arith.native:
+            total[total < 1e-290] = 0  # subnormal numbers are slow
+        return total
 
 
 class Counter:
@@ -71,42 +100,35 @@ class Counter:
         return -math.log(max(chance, 1e-280))
 
     def _series(self, coefficients: Matrix, count: int, depth: float) -> Matrix:
+        """Each row's polynomial in one step, by Horner's rule in strides of many (Paterson and Stockmeyer)."""
         arith, order, rows = self.arith, self.order, len(coefficients)
         remaining = tail_sums_by_level(coefficients.T.astype(float)).T
         shares = (remaining / np.maximum(remaining[:, :1], 1e-300)).max(axis=0)
         steps = max(2, int((shares > math.exp(-depth)).sum()))
         coefficients = coefficients[:, :steps]
-        total = arith.zeros((rows, count, order, order))
         if self.moves.shape == (2, 1, 1):  # each step is one arrival
-            total[:, : min(steps, count), 0, 0] = lumped(coefficients.T, count).T
-            return total.reshape(rows, 1, count)
-        if arith.native and (width := count * order) <= _DENSE_WIDTH:
-            step = self.advanced(np.eye(width).reshape(width, count, order).swapaxes(0, 1), count).swapaxes(0, 1)
-            return power_sums(np.eye(order, width), step.reshape(width, width), coefficients)
-        power = arith.eye(order)[None]
-        for first in range(0, steps, _CHUNK):
-            last = min(first + _CHUNK, steps)
-            table = arith.zeros((last - first, min(count, len(power) + _CHUNK * (len(self.moves) - 1)), order, order))
-            for entry in table:
-                entry[: len(power)] = power
-                power = self.advanced(power, count)
-            if arith.native:
-                power[power < 1e-290] = 0  # subnormal numbers are slow
-            if last < steps:  # so many arrivals in so few steps never matter
-                matters = power.sum(axis=2).max(axis=1) * shares[last] > math.exp(-depth - 5)
-                power = power[: 1 + int(np.flatnonzero(matters).max(initial=0))]
-            total[:, : table.shape[1]] += np.tensordot(coefficients[:, first:last], table, 1)
-        return total.transpose(0, 2, 1, 3).reshape(rows, order, -1)
+            return padded(coefficients.T, count, arith).T.reshape(rows, 1, count)
+        stride = min(math.isqrt(steps * rows // 2), steps, _LONGEST_STRIDE)
+        powers = [arith.eye(order)[None]]
+        for _ in range(stride):
+            powers.append(self.advanced(powers[-1], count))
+        leap, table = _Multiplier(powers.pop(), count, arith), arith.zeros((stride, order, len(powers[-1]), order))
+        for entry, power in zip(table, powers, strict=True):
+            entry[:, : len(power)] = power.swapaxes(0, 1)
+        total, width = arith.zeros((rows * order, 0)), len(powers[-1]) * order
+        for first in reversed(range(0, steps, stride)):
+            part = coefficients[:, first : first + stride]
+            added = (part @ table[: part.shape[1]].reshape(part.shape[1], -1)).reshape(-1, width)
+            total = leap.times(total) if total.size else 0 * added
+            total[:, :width] += added
+        rest = arith.zeros((len(total), count * order - total.shape[1]))
+        return np.concatenate([total, rest], axis=1).reshape(rows, order, -1)
 
     def _times(self, stack: Matrix, matrix: Matrix) -> Matrix:
-        order, width = matrix.shape
-        rows = stack.reshape(-1, width)
-        tails = tail_sums_by_level(by_level(matrix))
-        total = self.arith.zeros(rows.shape)
-        for start in range(0, width - order, order):
-            total[:, start:-order] += rows[:, start : start + order] @ matrix[:, : width - order - start]
-        total[:, -order:] = rows @ tails[::-1].reshape(width, order)
-        return total.reshape(stack.shape)
+        blocks = by_level(matrix)
+        return (
+            _Multiplier(blocks, len(blocks), self.arith).times(stack.reshape(-1, stack.shape[-1])).reshape(stack.shape)
+        )
 
     def _cell_steps(self, steps: float, count: int, nodes: int) -> float:
         """One cell is plain uniformization; many pay products of whole block rows, but only a logarithm of them."""
