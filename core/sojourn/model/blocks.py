@@ -8,7 +8,7 @@ of the phases of the jobs in service.
 import math
 from collections.abc import Callable
 from functools import reduce
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,9 +18,11 @@ from sojourn.model.queue import Queue
 from sojourn.numerics.arith import Arith, Matrix, Vector
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.levels import add_block
-from sojourn.numerics.linalg import kron, off_diagonal, with_diagonal
+from sojourn.numerics.linalg import kron, kron_sum, off_diagonal, with_diagonal
 from sojourn.numerics.multiset import Servers, multiset_count
 from sojourn.numerics.streams import Phases
+
+T = TypeVar("T")
 
 HANDLES = MARKOVIAN | {
     Feature.CLASSES,
@@ -126,13 +128,16 @@ def queue_blocks(queue: Queue, arith: Arith) -> "Blocks":
 class Blocks:
     """A queue's chain, level by level. Treat its matrices as read-only: levels share them.
 
-    `top`, `repeats_from`, `max_up` and `max_down` are the values of the functions with those names.
+    `top`, `repeats_from` and `max_up` are the values of the functions with those names.
     """
 
     def __init__(self, queue: Queue, arith: Arith) -> None:
         self.queue, self.arith, self.arrivals = queue, arith, queue.arrivals(arith)
-        self.top, self.repeats_from = top_level(queue), repeats_from(queue)
-        self.max_up, self.max_down = max_up(queue), max_down(queue)
+        self.top, self.max_up = top_level(queue), len(self.arrivals.batches)
+
+    @property
+    def repeats_from(self) -> int | None:
+        return repeats_from(self.queue)
 
     def size(self, level: int) -> int:
         return level_size(self.queue, level)
@@ -180,76 +185,63 @@ class RoomBlocks(Blocks):
         self.is_law = _is_law(queue)
         if self.is_law:
             self.servers = Servers(law or service_phases(self.service, arith), arith, min(queue.servers, 64))
-        patience = queue.patience_of(queue.class_names[0])
+        patience = queue.patience and queue.patience_of(queue.class_names[0])
         self.impatience = patience.job_rate(arith) if patience else 0
-        alike = max(queue.servers + self.service.max_batch, 0 if queue.speeds is None else len(queue.speeds))
-        self._alike = alike if queue.makes_wait and not patience else math.inf
-        self._full = queue.servers if queue.makes_wait else None
+        self._full: Any = queue.servers if queue.makes_wait else math.inf
+        self._alike = max(self._full + self.service.max_batch, 0 if queue.speeds is None else len(queue.speeds))
         self._is_steady = queue.speeds is None and queue.discipline != "ps"
         self._kept: dict[tuple[Any, ...], Any] = {}
 
     def size(self, level: int) -> int:
-        serving = in_service(self.queue, level)
-        return self.arrivals.order * (self.servers.size(serving) if self.is_law else self.service.order)
+        return self.arrivals.order * self._service_size(min(level, self._full))
 
-    def _shared(self, build: Callable[..., Any], serving: int, *key: Any) -> Any:
+    def _service_size(self, serving: int) -> int:
+        return self.servers.size(serving) if self.is_law else self.service.order
+
+    def _shared(self, build: Callable[..., T], *key: Any) -> T:
         """Keeps what the levels with every server busy have in common."""
-        if serving != self._full:
-            return build(serving, *key)
-        if (name := (build.__name__, *key)) not in self._kept:
-            self._kept[name] = build(serving, *key)
-        return self._kept[name]
+        if (found := self._kept.get(name := (build.__name__, *key))) is None:
+            found = self._kept[name] = build(*key)
+        return found
 
     def spread(self, service: Matrix) -> Matrix:
         """A matrix over service phases as one over states."""
-        if (order := self.arrivals.order) == 1:
-            return service
-        spread = self.arith.zeros((order, len(service), order, service.shape[1]))
-        for phase in range(order):
-            spread[phase, :, phase] = service
-        return spread.reshape(order * len(service), -1)
-
-    def _service_eye(self, serving: int) -> Matrix:
-        return self.arith.eye(self.servers.size(serving) if self.is_law else self.service.order)
+        return service if self.arrivals.order == 1 else kron(self.arith.eye(self.arrivals.order), service)
 
     def begun(self, jobs: int, more: int) -> Matrix:
         """The law of the service phase after `more` jobs join `jobs`."""
-        before, after = in_service(self.queue, jobs), in_service(self.queue, jobs + more)
+        before, after = min(jobs, self._full), min(jobs + more, self._full)
         if before == after or not self.is_law:
-            return self._shared(self._service_eye, before)
+            return self._shared(self.arith.eye, self._service_size(before))
         return reduce(np.dot, map(self.servers.starts, range(before, after)))
 
     def arriving(self, jobs: int, batch: int, admitted: int) -> Matrix:
         """The rates of batches of this size, of which `admitted` jobs come in."""
-        return self._shared(self._arriving, in_service(self.queue, jobs), batch, admitted)
+        if jobs >= self._full or not self.is_law:
+            return self._shared(self._joining_line, batch)
+        rates = self.arrivals.batches[batch - 1]
+        return self.servers.starts(jobs, rates) if admitted == 1 else kron(rates, self.begun(jobs, admitted))
 
-    def _arriving(self, serving: int, batch: int, admitted: int) -> Matrix:
-        rates, begun = self.arrivals.batches[batch - 1], self.begun(serving, admitted)
-        return rates.item() * begun if len(rates) == 1 else kron(rates, begun)
+    def _joining_line(self, batch: int) -> Matrix:
+        return kron(self.arrivals.batches[batch - 1], self.arith.eye(self._service_size(self._full)))
 
     def pace(self, jobs: int) -> Any:
         """The speed of each job in service."""
-        if self._is_steady:
-            return 1
-        return self.queue.speed(jobs, self.arith) / in_service(self.queue, jobs) if jobs else 1
+        return 1 if self._is_steady or not jobs else self.queue.speed(jobs, self.arith) / min(jobs, self._full)
 
     def _local(self, serving: int, pace: Any) -> Matrix:
         if self.is_law:
-            moves = self.servers.moves(serving)
-        else:
-            stream = self.service.stream(self.arith)
-            idle = stream.d0 + stream.d1 if self.queue.idle_service == "running" else stream.d0 * 0
-            moves = off_diagonal(stream.d0 if serving else idle)
-        local = self.spread(moves if self._is_steady else moves * pace)
-        if (order := self.arrivals.order) > 1:
-            same = np.einsum("aibi->iab", local.reshape(order, len(moves), order, -1))  # a view, where service stays
-            same += self.arrivals.d0
-        return local
+            return self.servers.moves(serving, self.arrivals.d0, pace)
+        stream = self.service.stream(self.arith)
+        idle = stream.d0 + stream.d1 if self.queue.idle_service == "running" else stream.d0 * 0
+        return kron_sum(self.arrivals.d0, off_diagonal(stream.d0 if serving else idle) * pace, self.arith)
 
-    def _completing(self, serving: int, waiting: int, pace: Any) -> dict[int, Matrix]:
+    def _completing(self, waiting: int, pace: Any) -> dict[int, Matrix]:
+        """With every server busy."""
+        if self.is_law and waiting:
+            return {-1: self.spread(self.servers.restarts(self._full) * pace)}
         if self.is_law:
-            rates = self.servers.restarts(serving) if waiting else self.servers.ends(serving)
-            return {-1: self.spread(rates if self._is_steady else rates * pace)}
+            return {-1: self.servers.ends(self._full, self.arrivals.order, pace)}
         blocks: dict[int, Matrix] = {}
         for batch, rates in enumerate(self.service.stream(self.arith).batches, 1):
             add_block(blocks, -min(batch, 1 + waiting), self.spread(rates * pace))
@@ -257,33 +249,35 @@ class RoomBlocks(Blocks):
 
     def completing(self, jobs: int) -> dict[int, Matrix]:
         """The rates of completions by the jump in level."""
-        if not jobs:
-            return {}
-        serving = in_service(self.queue, jobs)
-        return self._shared(self._completing, serving, min(jobs - serving, self.service.max_batch), self.pace(jobs))
+        if jobs >= self._full:
+            return self._shared(self._completing, min(jobs - self._full, self.service.max_batch), self.pace(jobs))
+        return {-1: self.servers.ends(jobs, self.arrivals.order, self.pace(jobs))} if jobs else {}
 
     def without_arrivals(self, jobs: int) -> dict[int, Matrix]:
         """The part of `rates` that brings no job."""
-        if jobs < self._alike:
-            return self._without_arrivals(jobs)
-        return self._crowded.copy()
+        blocks = self._serving(jobs) if jobs < self._alike else self._crowded.copy()
+        if self.impatience and jobs > self._full:
+            add_block(
+                blocks, -1, self._shared(self.arith.eye, len(blocks[0])) * (self.impatience * (jobs - self._full))
+            )
+        return blocks
 
     @lazy
     def _crowded(self) -> dict[int, Matrix]:
-        return self._without_arrivals(int(self._alike))
+        return self._serving(self._alike)
 
-    def _without_arrivals(self, jobs: int) -> dict[int, Matrix]:
-        serving = in_service(self.queue, jobs)
-        blocks = {0: self._shared(self._local, serving, self.pace(jobs)), **self.completing(jobs)}
-        if self.impatience and jobs > serving:
-            add_block(blocks, -1, self.arith.eye(len(blocks[0])) * (self.impatience * (jobs - serving)))
-        return blocks
+    def _serving(self, jobs: int) -> dict[int, Matrix]:
+        pace = self.pace(jobs)
+        local = self._local(jobs, pace) if jobs < self._full else self._shared(self._local, self._full, pace)
+        return {0: local, **self.completing(jobs)}
 
     def rates(self, level: int) -> dict[int, Matrix]:
         blocks = self.without_arrivals(level)
         for batch in range(1, self.max_up + 1):
-            admitted = batch if self.top is None else min(batch, self.top - level)
-            add_block(blocks, admitted, self.arriving(level, batch, admitted))
+            if self.top is None or level + batch <= self.top:
+                blocks[batch] = self.arriving(level, batch, batch)
+            else:
+                add_block(blocks, self.top - level, self.arriving(level, batch, self.top - level))
         return blocks
 
     def jobs(self, level: int) -> Vector:

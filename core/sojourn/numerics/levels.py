@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from sojourn.errors import AccuracyError
-from sojourn.numerics import qbd
+from sojourn.numerics import qbd, short_chain
 from sojourn.numerics.arith import Arith, Matrix, Vector
 from sojourn.numerics.distributions import Count, Table, Unavailable
 from sojourn.numerics.linalg import largest, least, occupancy, row_sums, stationary
@@ -22,6 +22,7 @@ from sojourn.numerics.powers import Ladder
 from sojourn.numerics.products import product
 
 _MAX_UNROLLED = 10**6
+_SLIVER = 2e-12
 
 Row: TypeAlias = Mapping[int, Matrix]
 """The rates out of one level, by the jump in level. The diagonal of jump 0 is never read, so probabilities do too."""
@@ -47,12 +48,16 @@ class Tail(NamedTuple):
 
 
 class Levels(NamedTuple):
-    """The probabilities by phase of the levels from `bottom` on, and of those above them if there is a `tail`."""
+    """The probabilities by phase of the levels from `bottom` on, and of those above them if there is a `tail`.
+
+    `error` is what they may be off, relatively, beyond the rounding of an elimination without subtraction.
+    """
 
     vectors: list[Vector]
     tail: Tail | None
     arith: Arith
     bottom: int = 0
+    error: float = 0.0
 
     def masses(self) -> Vector:
         """The probability of each level in `vectors`."""
@@ -103,6 +108,7 @@ def stationary_levels(
     descent: Matrix | None = None,
     visits: Matrix | None = None,
     likely: int = 0,
+    tol: float = 0.0,
 ) -> Levels:
     """The stationary law of the chain with these rows, which jump up by at most `max_up` and down by any amount.
 
@@ -111,36 +117,54 @@ def stationary_levels(
     pass `visits`, the time in such a level before the first fall, where it is known.
     The rows are not changed, so the same matrices may serve many levels. `likely` is that of `stationary_near`, for
     the lowest level. Levels below one that never falls get probability 0.
+    With a `tol`, a short chain may spend a sliver of it on speed; every row then needs a jump 0.
     """
-    pending: dict[int, dict[int, Matrix]] = {}
     overshoots: dict[int, list[Matrix]] = {}
-    factors: Factors = {}
-    read = top + 1
-    for level in range(top, bottom - 1, -1):
-        while read > bottom and read > level - max_up:
-            read -= 1
-            pending[read], overshoots[read] = _within(row(read), read, bottom, top, descent)
-        leaving = pending.pop(level)
-        if level > bottom:
-            if len(leaving) == (level in leaving):
-                break  # nothing falls from here, so the lower levels are left for good
-            factors[level] = _censor(level, leaving, pending, arith)
-    lowest = stationary_near(leaving[level], likely * (level == bottom), arith) if leaving else arith.ones(1)
-    vectors = unwound(lowest, factors, level, top, arith)
-    vectors[:0] = [arith.zeros(len(next(iter(row(lower).values())))) for lower in range(bottom, level)]
-    states, tail = np.concatenate(vectors), None
-    total = row_sums(states)
+
+    def inner(level: int) -> Row:
+        blocks = row(level)
+        if level + max_up <= top and level + min(blocks, default=0) >= bottom:
+            return blocks
+        blocks, overshoots[level] = _within(blocks, bottom - level, top - level, descent)
+        return blocks
+
+    highest, whole = inner(top), None
+    if tol and arith.native and top - bottom < short_chain.MAX_LEVELS and len(highest[0]) <= short_chain.MAX_PHASES:
+        whole = short_chain.solved_whole([*map(inner, range(bottom, top)), highest], min(tol / 100, _SLIVER))
+    states, edges, error = whole or (*_censored(inner, highest, bottom, top, max_up, likely, arith), 0.0)
+    total, tail = row_sums(states), None
     if descent is not None:
-        inflows = [(vectors[source - bottom], blocks) for source, blocks in overshoots.items() if blocks]
+        sources = {source - bottom: blocks for source, blocks in overshoots.items() if blocks}
+        inflows = [(states[edges[source] : edges[source + 1]], blocks) for source, blocks in sources.items()]
         tail = _tail(row(top + 1), descent, visits, inflows, arith)
         total = total + row_sums(tail.lumped())
         tail = Tail(tail.first / total, *tail[1:])
-    states, edges = states / total, accumulate(map(len, vectors), initial=0)
-    return Levels([states[start:stop] for start, stop in pairwise(edges)], tail, arith, bottom)
+    states = states / total
+    return Levels([states[start:stop] for start, stop in pairwise(edges)], tail, arith, bottom, error)
+
+
+def _censored(
+    row: Callable[[int], Row], highest: Row, bottom: int, top: int, max_up: int, likely: int, arith: Arith
+) -> tuple[Vector, list[int]]:
+    """The probabilities in proportion, and where each level begins. A row is read only when it is needed."""
+    pending, factors, read = {top: dict(highest)}, Factors(), top
+    for level in range(top, bottom - 1, -1):
+        while read > bottom and read > level - max_up:
+            read -= 1
+            pending[read] = dict(row(read))
+        leaving = pending.pop(level)
+        if level > bottom:
+            if len(leaving) == (0 in leaving):
+                break  # nothing falls from here, so the lower levels are left for good
+            factors[level] = _censor(level, leaving, pending, arith)
+    lowest = stationary_near(leaving[0], likely * (level == bottom), arith) if leaving else arith.ones(1)
+    vectors = unwound(lowest, factors, level, top, arith)
+    vectors[:0] = [arith.zeros(len(next(iter(row(lower).values())))) for lower in range(bottom, level)]
+    return np.concatenate(vectors), list(accumulate(map(len, vectors), initial=0))
 
 
 class Repeating(NamedTuple):
-    """`levels` with a tail, its G, and a bound on the relative error of the first moments."""
+    """`levels` with a tail, its G, and a bound on what the tail adds to the error of the first moments."""
 
     levels: Levels
     descent: Matrix
@@ -153,7 +177,9 @@ class Repeating(NamedTuple):
         return {"G": self.descent, "R": self.levels.tail.rate, "iterations": self.iterations, "residual": self.residual}
 
 
-def repeating_levels(row: Callable[[int], Row], top: int, arith: Arith, *, likely: int = 0) -> Repeating:
+def repeating_levels(
+    row: Callable[[int], Row], top: int, arith: Arith, *, likely: int = 0, tol: float = 0.0
+) -> Repeating:
     """`stationary_levels` where all levels above `top` have one row, which falls by one and has a negative drift."""
     rates = row(top + 1)
     found: Any
@@ -173,6 +199,7 @@ def repeating_levels(row: Callable[[int], Row], top: int, arith: Arith, *, likel
         descent=descent,
         visits=found.visits,
         likely=likely,
+        tol=tol,
     )
     assert levels.tail is not None
     first, _, total, _ = levels.tail
@@ -193,19 +220,15 @@ def add_block(blocks: dict[int, Matrix], target: int, block: Matrix) -> None:
     blocks[target] = blocks[target] + block if target in blocks else block
 
 
-def _within(
-    row: Row, source: int, bottom: int, top: int, descent: Matrix | None
-) -> tuple[dict[int, Matrix], list[Matrix]]:
-    """A row by target level, with excursions above `top` cut out; and its first visits to the levels above."""
+def _within(row: Row, lowest: int, highest: int, descent: Matrix | None) -> tuple[Row, list[Matrix]]:
+    """A row with its jumps kept in a range and excursions above it cut out; and its first visits to those levels."""
     blocks: dict[int, Matrix] = {}
     for jump, block in row.items():
-        if bottom < (target := source + jump) < top:
-            blocks[target] = block
-        elif descent is None or target <= top:
-            add_block(blocks, bottom if target <= bottom else top, block)
-    visits = [] if descent is None else _first_visits(row, top - source, descent)
+        if descent is None or jump <= highest:
+            add_block(blocks, min(max(jump, lowest), highest), block)
+    visits = [] if descent is None else _first_visits(row, highest, descent)
     if visits and descent is not None:
-        add_block(blocks, top, product(visits[0], descent))
+        add_block(blocks, highest, product(visits[0], descent))
     return blocks, visits
 
 
@@ -221,16 +244,16 @@ def _censor(
     level: int, leaving: dict[int, Matrix], pending: dict[int, dict[int, Matrix]], arith: Arith
 ) -> list[tuple[int, Matrix]]:
     """Removes the highest level. Gives, by source, the time spent in it per unit of time in the source."""
-    local = leaving.pop(level, None)
+    local = leaving.pop(0, None)
     exits = reduce(np.add, map(row_sums, leaving.values()))
     times = occupancy(arith.eye(len(exits)) if local is None else local, exits, arith)
     factors = []
     for source, blocks in pending.items():
-        if level in blocks:
-            factor = product(blocks.pop(level), times)
+        if (rise := level - source) in blocks:
+            factor = product(blocks.pop(rise), times)
             factors.append((source, factor))
-            for target, block in leaving.items():
-                add_block(blocks, target, product(factor, block))
+            for jump, block in leaving.items():
+                add_block(blocks, rise + jump, product(factor, block))
     return factors
 
 

@@ -1,18 +1,21 @@
 """Dense matrix basics, subtraction-free where the matrix belongs to a Markov chain."""
 
 import math
+from collections.abc import Callable
 from functools import cache, lru_cache
 from operator import mul
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
 from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Number, SingularError, Vector
 
-_SCALAR_ORDER = 5
+_SCALAR_ORDER = 2  # up to here, lists are quicker than LAPACK
+_FEW_STATES = 5  # and up to here, quicker than the split
 _SPLIT_ORDER = 96  # beyond it the split, which is all matrix products, is faster than LAPACK's inverse
-_IN_ORDER = np.arange(_SPLIT_ORDER)
-_TIE_BREAKS = 1 - _IN_ORDER / 2**30
+_FACTORED_ORDER = 150
+_GATHERED_ENTRIES = 1500  # up to here, gathering the factors of a Kronecker product beats broadcasting them
 _ONES = np.ones(4096)
 
 
@@ -36,10 +39,20 @@ def largest(a: Matrix) -> Number:
     return a.flat[a.argmax()]
 
 
+@lru_cache(maxsize=256)
+def _kron_sources(left: tuple[int, ...], right: tuple[int, ...]) -> tuple[Matrix, Matrix]:
+    """For each entry of a Kronecker product of these shapes, the flat places of its two factors."""
+    rows, columns = np.indices((left[0] * right[0], left[1] * right[1]))
+    return rows // right[0] * left[1] + columns // right[1], rows % right[0] * right[1] + columns % right[1]
+
+
 def kron(a: Matrix, b: Matrix) -> Matrix:
     """The Kronecker product of two matrices or of two vectors, at a fraction of `np.kron`'s overhead."""
     if a.ndim == 1:
         return a[:, None].dot(b[None]).ravel()
+    if 0 < a.size * b.size <= _GATHERED_ENTRIES:
+        left, right = _kron_sources(a.shape, b.shape)
+        return a.take(left) * b.take(right)
     return (a[:, None, :, None] * b[:, None]).reshape(len(a) * len(b), a.shape[1] * b.shape[1])
 
 
@@ -80,21 +93,65 @@ def occupancy(rates: Matrix, exits: Vector, arith: Arith) -> Matrix:
     gets its pivots from sums, as in the elimination of Grassmann, Taksar and Heyman.
     """
     order = len(rates)
-    if 0 < order <= _SCALAR_ORDER:
+    if _SCALAR_ORDER < order <= _SPLIT_ORDER and arith.native and (times := _plain_occupancy(rates, exits)) is not None:
+        return times
+    if 0 < order <= _FEW_STATES:
         return np.array(_few_states(rates.tolist(), exits.tolist(), arith.one))
     if not order:
         return arith.zeros((0, 0))
-    if arith.native and order <= _SPLIT_ORDER and (times := _plain_occupancy(rates, exits)) is not None:
-        return times
-    half = order // 2
+    first, enter, second = _halves(rates, exits, arith)
+    times, half = np.empty((order, order), arith.dtype), len(first)
+    times[half:, half:] = second
+    np.matmul(enter, second, out=times[:half, half:])
+    np.matmul(second, rates[half:, :half] @ first, out=times[half:, :half])
+    np.add(first, enter @ times[half:, :half], out=times[:half, :half])
+    return times
+
+
+def _halves(rates: Matrix, exits: Vector, arith: Arith) -> tuple[Matrix, Matrix, Matrix]:
+    """The times in the first half of the states alone, where they lead, and the times in the second half."""
+    half = len(rates) // 2
     across, back = rates[:half, half:], rates[half:, :half]
     first = occupancy(rates[:half, :half], exits[:half] + row_sums(across), arith)
-    enter, stay = first @ across, back @ first
-    second = occupancy(rates[half:, half:] + back @ enter, exits[half:] + stay @ exits[:half], arith)
-    times = arith.zeros((order, order))
-    times[half:, half:], times[half:, :half], times[:half, half:] = second, second @ stay, enter @ second
-    times[:half, :half] = first + enter @ times[half:, :half]
+    enter = first @ across
+    censored = back @ enter
+    censored += rates[half:, half:]
+    return first, enter, occupancy(censored, exits[half:] + back @ (first @ exits[:half]), arith)
+
+
+def occupancy_times(rates: Matrix, exits: Vector, arith: Arith) -> Callable[[Matrix], Matrix]:
+    """Multiplies a dense matrix or a column by `occupancy`. At large orders that is never put together."""
+    if len(rates) < _FACTORED_ORDER:
+        return occupancy(rates, exits, arith).dot
+    first, enter, second = _halves(rates, exits, arith)
+    half = len(first)
+
+    def times(right: Matrix) -> Matrix:
+        found = np.empty(right.shape, arith.dtype)
+        upper = np.matmul(first, right[:half], out=found[:half])
+        inflow = rates[half:, :half] @ upper
+        inflow += right[half:]
+        upper += enter @ np.matmul(second, inflow, out=found[half:])
+        return found
+
     return times
+
+
+class _Weights(NamedTuple):
+    """Falling weights by column, in the forms that `_plain_occupancy` needs."""
+
+    columns: Vector
+    off_diagonal: Matrix
+    undone: Vector
+    diagonal: Matrix
+    in_order: bytes
+
+
+@cache
+def _weights(order: int) -> _Weights:
+    columns = 1 - np.arange(order) / 2**30
+    diagonal = np.diag(columns)
+    return _Weights(columns, diagonal - columns, -1 / columns, diagonal.T, lapack.dgetrf(diagonal)[1].tobytes())
 
 
 def _plain_occupancy(rates: Matrix, exits: Vector) -> Matrix | None:
@@ -104,12 +161,16 @@ def _plain_occupancy(rates: Matrix, exits: Vector) -> Matrix | None:
     chance of leaving. An exchange of rows would hide them. The falling weights keep a mere tie from causing one.
     """
     order = len(rates)
-    weights = _TIE_BREAKS[:order]
-    _, exchanges, inverse, info = lapack.dgesv((with_diagonal(rates, exits) * -weights).T, np.diag(weights))
-    if info or np.count_nonzero(exchanges != _IN_ORDER[:order]):
+    columns, weights, undone, diagonal, in_order = _weights(order)
+    scaled = np.multiply(rates, weights, order="C")
+    scaled.ravel()[:: order + 1] = (scaled.dot(undone) + exits) * columns
+    _, exchanges, inverse, info = lapack.dgesv(scaled.T, diagonal, True)
+    if info or exchanges.tobytes() != in_order:
         return None
     times: Matrix = inverse.T
-    return times if largest(abs(times.dot(exits) - 1)) <= (16 + order) * DOUBLE.eps and least(times) >= 0 else None
+    leaving, slack = times.dot(exits).tolist(), (16 + order) * DOUBLE.eps
+    # A nan passes `min` and `max`, but not the sum.
+    return times if 1 - slack <= min(leaving) and max(leaving) <= 1 + slack and sum(leaving) > 0 else None
 
 
 def _few_states(rates: list[list[Number]], exits: list[Number], one: Number) -> list[list[Number]]:
@@ -155,7 +216,7 @@ def stationary(generator: Matrix, arith: Arith) -> Vector:
     Tiny probabilities keep their digits, unless negative entries show that this is no Markov chain (ME, RAP).
     """
     order = len(generator)
-    if order <= _SCALAR_ORDER and (found := _few_stationary(generator.tolist(), arith.one)):
+    if order <= _FEW_STATES and (found := _few_stationary(generator.tolist(), arith.one)):
         return np.array(found)
     vector = arith.ones(order)
     if not is_markovian(generator):

@@ -4,8 +4,9 @@ The blocks `down`, `local` and `up` hold rates or probabilities. Every row of a 
 diagonal of `local` is rebuilt and never read, and one routine serves continuous and discrete time.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from sojourn.numerics.linalg import (
     largest,
     least,
     occupancy,
+    occupancy_times,
     reachable,
     recurrent_state,
     row_sums,
@@ -24,9 +26,11 @@ from sojourn.numerics.linalg import (
     with_diagonal,
 )
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
-from sojourn.numerics.products import product
+from sojourn.numerics.products import is_sparse, product
 
 _SPARE_DOUBLINGS = 80
+
+Blocks: TypeAlias = tuple[Matrix, Matrix, Matrix]
 
 
 class Descent:
@@ -39,17 +43,23 @@ class Descent:
 
     def __init__(
         self,
-        blocks: tuple[Matrix, Matrix, Matrix],
+        blocks: Blocks,
         visits: Matrix,
         arith: Arith,
         *,
         iterations: int,
         error: float,
         drift: Number | None,
+        rebuild: Callable[[], Blocks] | None = None,
     ) -> None:
-        self.down, self.local, self.up = blocks
+        (self.down, self._local, self.up), self._rebuild = blocks, rebuild
         self.visits, self.arith = visits, arith
         self.iterations, self.error, self.drift = iterations, error, drift
+
+    @lazy
+    def local(self) -> Matrix:
+        """With the diagonal of a generator."""
+        return self._rebuild()[1] if self._rebuild else self._local
 
     @lazy
     def g(self) -> Matrix:
@@ -121,16 +131,20 @@ def first_descent(
     A Markov chain is reduced without subtraction, so G keeps its zeros and its tiny entries their digits.
     Signed blocks have their unit root shifted away first (He, Meini and Rhee 2001).
     """
-    is_killed = killing is not None and bool(np.count_nonzero(killing))
-    ending = arith.zeros(len(local)) if killing is None else killing
-    blocks = down, with_diagonal(local, row_sums(down + up) + ending), up
-    rise = None if is_killed else drift(*blocks, arith) if known_drift is None else known_drift
-    returns = rise is not None and rise <= 0
-    if least(down) >= 0 and least(up) >= 0 and least(ending) >= 0 and is_markovian(local):
-        visits, iterations = _reduce_chain(blocks, ending, returns, arith)
+    blocks, ending = (down, local, up), killing if killing is not None and np.count_nonzero(killing) else None
+    rise = None if ending is not None else drift(*blocks, arith) if known_drift is None else known_drift
+    if least(down) >= 0 and least(up) >= 0 and (ending is None or least(ending) >= 0) and is_markovian(local):
+        visits, iterations = _reduce_chain(blocks, ending, rise is not None and rise <= 0, arith)
         error = (6 + iterations / 2 + len(local) ** 0.5 / 2) * arith.eps
-        return Descent(blocks, visits, arith, iterations=iterations, error=error, drift=rise)
-    return _signed(blocks, rise, arith)
+        rebuild = partial(_rebuilt, blocks, ending)
+        return Descent(blocks, visits, arith, iterations=iterations, error=error, drift=rise, rebuild=rebuild)
+    return _signed(_rebuilt(blocks, ending), rise, arith)
+
+
+def _rebuilt(blocks: Blocks, killing: Vector | None) -> Blocks:
+    down, local, up = blocks
+    leaving = row_sums(down + up)
+    return down, with_diagonal(local, leaving if killing is None else leaving + killing), up
 
 
 def killed_descent(down: Matrix, local: Matrix, up: Matrix, arith: Arith) -> Descent:
@@ -148,9 +162,7 @@ def _doublings(arith: Arith) -> Iterator[int]:
     raise AccuracyError("cyclic reduction did not settle; the chain is at or too near the edge of stability")
 
 
-def _reduce_chain(
-    blocks: tuple[Matrix, Matrix, Matrix], ending: Vector, returns: bool, arith: Arith
-) -> tuple[Matrix, int]:
+def _reduce_chain(blocks: Blocks, ending: Vector | None, returns: bool, arith: Arith) -> tuple[Matrix, int]:
     """Each pass watches every other level. `floor` is the chain's lowest level, which only gains paths from above.
 
     Once all long falls end in one law of phases, the paths still missing end in it too. That closes the sum
@@ -158,38 +170,53 @@ def _reduce_chain(
     """
     down, local, up = blocks
     falling, rising = row_sums(down), row_sums(up)
-    floor, floor_ending, is_killed = local, falling + ending, largest(ending) > 0
-    negligible, noise = rising * arith.eps**1.5, (16 + 2 * len(local) ** 0.5) * arith.eps
+    floor, floor_ending = local, falling if ending is None else falling + ending
+    negligible = rising * arith.eps**1.5
     for iterations in _doublings(arith):
-        times = occupancy(local, falling + rising + ending if is_killed else falling + rising, arith)
-        fall, falls = product(times, down), times.dot(falling)
-        back, farther = product(up, fall), product(down, fall)
-        floor, falling, rising = floor + back, down.dot(falls), up.dot(times.dot(rising))
-        if is_killed:
-            ends = times @ ending
+        exits = falling + rising if ending is None else falling + rising + ending
+        if is_sparse(down) or is_sparse(up):
+            multiply, times = product, partial(product, occupancy(local, exits, arith))
+        else:
+            multiply, times = np.ndarray.dot, occupancy_times(local, exits, arith)
+        fall, falls = times(down), times(falling)
+        back, farther = multiply(up, fall), multiply(down, fall)
+        floor, falling, rising = floor + back, down.dot(falls), up.dot(times(rising))
+        if ending is not None:
+            ends = times(ending)
             floor_ending, ending = floor_ending + up @ ends, ending + (down + up) @ ends
         missing = rising if returns else rising * largest(falls)
         if missing[0] <= negligible[0] and largest(missing - negligible) <= 0:
             return occupancy(floor, floor_ending if returns else floor_ending + rising, arith), iterations
-        if returns and iterations > 1 and (landing := _common_row(farther, falling, noise)) is not None:
-            return occupancy(floor + rising[:, None] * landing, floor_ending, arith), iterations
-        rise = product(times, up)
-        down, local, up = farther, local + back + product(down, rise), product(up, rise)
+        if returns and iterations > 1 and (rest := _returning(floor, farther, falling, rising, arith)) is not None:
+            return occupancy(floor + rest, floor_ending, arith), iterations
+        rise = times(up)
+        back += local
+        back += multiply(down, rise)
+        down, local, up = farther, back, multiply(up, rise)
     raise AssertionError
 
 
-def _common_row(rows: Matrix, sums: Vector, noise: float) -> Vector | None:
-    """The probability vector of which every row is a multiple, entry by entry, if there is one."""
-    top = int(sums.argmax())
-    first, other = rows.item(top, 0) * sums.item(top - 1), rows.item(top - 1, 0) * sums.item(top)
-    if abs(first - other) > noise * first or not sums[top] > 0:  # one entry usually settles it
+def _returning(floor: Matrix, down: Matrix, falling: Vector, rising: Vector, arith: Arith) -> Matrix | None:
+    """The paths that `floor` still lacks, if they are known to rounding in every entry.
+
+    They leave at the rates `rising` and come back by a row of `down`, so each column lies between its extremes there.
+    """
+    noise = (16 + 2 * len(floor) ** 0.5) * arith.eps
+    if (first := falling.item(0)) > 0 and (last := falling.item(-1)) > 0:  # one entry usually settles it
+        one, other, rises = down.item(0, 0) / first, down.item(-1, 0) / last, rising.item(-1)
+        if rises * (abs(one - other) - noise * one) > noise / 4 * abs(floor.item(-1, 0)):
+            return None
+    if not least(falling) > 0:
+        down, falling = down[falling > 0], falling[falling > 0]
+    if not len(falling):
         return None
-    law = rows[top] / sums[top]
-    rank_one = sums[:, None] * law
-    return law if largest(abs(rows - rank_one) - noise * rank_one) <= 0 else None
+    laws = down / falling[:, None]
+    low, high, rises = np.minimum.reduce(laws), np.maximum.reduce(laws), rising[:, None]
+    doubt = rises * (high - low * (1 + 2 * noise))
+    return rises * laws[falling.argmax()] if largest(doubt - noise / 4 * abs(floor)) <= 0 else None
 
 
-def _signed(blocks: tuple[Matrix, Matrix, Matrix], rise: Number | None, arith: Arith) -> Descent:
+def _signed(blocks: Blocks, rise: Number | None, arith: Arith) -> Descent:
     down, local, up = blocks
     order = local.shape[-1]
     if rise is not None and rise <= 0:

@@ -36,7 +36,7 @@ class Phased(Levelled):
         if self.cut.above or self.cut.below:
             self._deepen()
         levels: Levels = self.cut.value
-        self.error += self.arith.eps * (16 + 2 * len(levels.vectors) + 2 * len(levels.vectors[-1]))
+        self.error += levels.error + self.arith.eps * (16 + 2 * len(levels.vectors) + 2 * len(levels.vectors[-1]))
 
     def _deepen(self) -> None:
         """Moves the cuts out until the second moments hold, those of a queue that is seldom there included."""
@@ -54,7 +54,7 @@ class Phased(Levelled):
     def solve_levels(self, missing: float) -> Cut:
         blocks = self.blocks
         if self.top is not None:
-            return Cut(stationary_levels(blocks.rates, self.top, self.arith, max_up=blocks.max_up))
+            return Cut(stationary_levels(blocks.rates, self.top, self.arith, max_up=blocks.max_up, tol=self.tol))
         if self.queue.makes_wait or (
             blocks.servers.phases == 1 and (self.queue.discipline == "ps" or self.queue.speeds is not None)
         ):
@@ -64,7 +64,7 @@ class Phased(Levelled):
     def _with_tail(self) -> Levels:
         blocks, queue = self.blocks, self.queue
         top = max(queue.servers, 0 if queue.speeds is None else len(queue.speeds) - 1)
-        found = repeating_levels(blocks.rates, top, self.arith)
+        found = repeating_levels(blocks.rates, top, self.arith, tol=self.tol)
         self.descent, self.error, self._intermediates = found.descent, found.error, found.details()
         self._intermediates["drift"] = lambda: sum(self.rates) - queue.speed(top + 1, self.arith) / self.mean_work
         return found.levels
@@ -84,7 +84,7 @@ class Phased(Levelled):
                     "states; loosen tol, or ask by name for method='ldqbd.pooled'"
                 )
             blocks.top = top
-            levels = stationary_levels(blocks.rates, top, self.arith, max_up=blocks.max_up)
+            levels = stationary_levels(blocks.rates, top, self.arith, max_up=blocks.max_up, tol=self.tol)
             if (above := cut_mass(masses := levels.masses())) <= missing:
                 return Cut(levels, above)
             top = next_cut(masses, missing, growth)
@@ -218,7 +218,7 @@ class Closed(Phased):
             held = np.flatnonzero(self._depths <= (math.inf if self.arith.rational else depth))
             bottom, top = int(held[0]) - 1, min(max(int(held[-1]) + 1, servers + 1), population)
             bottom = bottom if bottom > servers else 0
-            levels = stationary_levels(self._row, top, self.arith, bottom=bottom)
+            levels = stationary_levels(self._row, top, self.arith, bottom=bottom, tol=self.tol)
             masses = levels.masses()
             above, below = cut_mass(masses) * (top < population), cut_mass(masses[::-1]) * (bottom > 0)
             if (worst := max(above, below)) <= missing:
