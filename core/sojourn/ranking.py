@@ -120,17 +120,22 @@ class Ranking:
         """The method that was named if it applies, or else the first that may be chosen freely."""
         method, accepted = self.options.method, self._answers.accepted
         if method is not None:
-            return accepted.get(method) or next((c for c in self.applicable if c.verdict.method == method), None)
+            named = accepted.get(method) or self._all_answers.accepted.get(method)
+            return named or next((c for c in self.applicable if c.verdict.method == method), None)
         exact = [c for c in accepted.values() if c.verdict.exact and c.is_chosen_freely]
         if exact and self._answers.model is self.model:
             return min(exact, key=_rank)
         return next((candidate for candidate in self.applicable if candidate.is_chosen_freely), None)
 
     @lazy
+    def _all_answers(self) -> _Answers:
+        return self._answers.ask([plugin for plugin in self._plugins if plugin.is_brute_force])
+
+    @lazy
     def applicable(self) -> list[Candidate]:
         """Every method that applies, best first."""
-        answers, options = self._answers, self.options
-        found = dict(answers.ask([plugin for plugin in self._plugins if plugin.is_brute_force]).accepted)
+        answers, options = self._all_answers, self.options
+        found = dict(answers.accepted)
         if options.method is not None and options.method not in answers.verdicts:
             raise unknown("method", options.method, sorted(answers.verdicts), "method")
         if answers.model is not self.model:

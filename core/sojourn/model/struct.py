@@ -118,6 +118,20 @@ def per_arith(method: Callable[[S, Arith], T]) -> Callable[..., T]:
     return kept
 
 
+def per_struct(derive: Callable[[S], T]) -> Callable[[S], T]:
+    """Keeps a function's result with the struct, so that `solve` need not repeat what `applicable` found."""
+
+    key = f"{derive.__module__}.{derive.__qualname__}"
+
+    @wraps(derive)
+    def kept(struct: S) -> T:
+        known = struct.__dict__
+        value: T = known[key] if key in known else known.setdefault(key, derive(struct))
+        return value
+
+    return kept
+
+
 def _spelling(kind: str) -> str:
     return kind.lower().replace("_", "").replace("-", "").replace(" ", "")
 

@@ -38,12 +38,14 @@ def exact(value: Written) -> Fraction:
 
 
 def number(value: Any) -> Written:
+    if isinstance(value, float) and -LARGEST <= value <= LARGEST:
+        return float(value)
     if isinstance(value, str | Decimal):
         spelled = _SPELLED.fullmatch(str(value))
         if not spelled or Fraction(spelled[2] or 1) == 0:
             raise ModelError(f'must be a number such as 0.25 or "1/3", not {brief(value)}')
         value = Fraction(spelled[1]) / Fraction(spelled[2] or 1)
-    elif type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
+    elif isinstance(value, bool) or not isinstance(value, (int, Real)):
         raise ModelError(f"must be a number, not {brief(value)}")
     elif isinstance(value, np.floating):
         value = float(str(value))  # a short float spells its own decimal too
@@ -111,13 +113,19 @@ def inside(field: str, convert: Callable[[Any], T], value: Any) -> T:
 
 def items(value: Any) -> list[Any]:
     """The entries of a list, a tuple, an array or a series."""
-    if isinstance(value, str | bytes | Mapping | set) or not np.iterable(value):
+    if type(value) is not list and (isinstance(value, str | bytes | Mapping | set) or not np.iterable(value)):
         raise ModelError(f"must be a list, not {brief(value)}")
     return list(value)
 
 
 def listed(convert: Callable[[Any], T], value: Any) -> tuple[T, ...]:
-    return tuple(inside(f"[{index}]", convert, entry) for index, entry in enumerate(items(value)))
+    converted: list[T] = []
+    for entry in items(value):
+        try:
+            converted.append(convert(entry))
+        except ModelError as error:
+            raise error.within(f"[{len(converted)}]") from None
+    return tuple(converted)
 
 
 def named(convert: Callable[[Any], T], value: Any) -> Mapping[str, T]:

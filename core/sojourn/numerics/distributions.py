@@ -128,13 +128,13 @@ class Table(Count):
         return self.arith.array(np.arange(self.lower, self.upper + 1))
 
     def moment(self, order: int) -> Number:
-        return self.probabilities @ self._values() ** order
+        return power_mean(self.probabilities, self.lower, order, self.arith)
 
     def variance(self) -> Number:
-        return self.probabilities @ (self._values() - self.moment(1)) ** 2
+        return power_mean(self.probabilities, self.lower - self.moment(1), 2, self.arith)
 
     def _lookup(self, before: Number, column: Vector, after: Number, n: Vector) -> Vector:
-        return np.concatenate([[before], column, [after]])[np.clip(n - self.lower + 1, 0, len(column) + 1)]
+        return np.concatenate([[before], column, [after]]).take(n - (self.lower - 1), mode="clip")
 
     def pmf(self, n: Vector) -> Vector:
         return self._lookup(self.arith.zero, self.probabilities, self.arith.zero, n)
@@ -146,9 +146,16 @@ class Table(Count):
         return self._lookup(self.arith.zero, np.cumsum(self.probabilities)[:-1], self.arith.one, x)
 
 
+def power_mean(probabilities: Vector, first: Number, order: int, arith: Arith) -> Number:
+    """Σ probabilities[k] (first + k)^order."""
+    steps: Vector = np.arange(len(probabilities), dtype=arith.dtype)
+    values = steps + first if first else steps
+    return probabilities.dot(values if order == 1 else values**order)
+
+
 def tail_sums(probabilities: Vector) -> Vector:
     """The sums from each index to the end, smallest terms first."""
-    return np.cumsum(probabilities[::-1], axis=0)[::-1]
+    return np.add.accumulate(probabilities[::-1])[::-1]
 
 
 class Atoms(Time):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sojourn.errors import AccuracyError
-from sojourn.numerics.arith import Matrix, Number, Vector
+from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.law_integrals import poisson_reach
 from sojourn.numerics.linalg import expm, taylor_terms, with_diagonal
 from sojourn.numerics.powers import Ladder
@@ -21,6 +21,7 @@ MAX_SECONDS = 600
 _EARLY = 200  # events; up to here uniformization serves in any case, since the others need a few long steps
 _DENSE_STEPS = 250  # states; up to here a block of steps is one matrix product
 _MAX_DENSE = 4000
+_LEAST_LOG = -690  # products are slow on smaller doubles
 
 
 class Evolved(NamedTuple):
@@ -56,6 +57,14 @@ def conserve(square: Matrix) -> Matrix:
     if square.dtype != object:
         square[square < 1e-300] = 0
     return square / square.sum(axis=1)[:, None]
+
+
+def _poisson_logs(logs: Vector, means: Vector, first: int, count: int, arith: Arith) -> Matrix:
+    """From each mean's log weight of `first` events, those of up to `count` more."""
+    steps, middle = arith.array(np.arange(count + 1)), first + count // 4 + 1  # logs about it stay small
+    factorials = np.add.accumulate(arith.log(np.where(steps > 0, (first + steps) / middle, arith.one)))
+    by_mean = np.array([arith.log(means / middle), arith.ones(len(means)), logs])
+    return by_mean.T.dot(np.array([steps, -factorials, arith.ones(count + 1)]))
 
 
 class Evolution:
@@ -145,11 +154,10 @@ class Evolution:
             fresh, begun = rough[begun:high], high
             logs[high - len(fresh) : high] = arith.array(first * np.log(fresh) - fresh - math.lgamma(first + 1))
             if low < high:
-                ratios = arith.log(means[low:high, None] / np.arange(first + 1, first + len(block) + 1))
-                ahead = logs[low:high, None] + np.cumsum(ratios, axis=1)
-                weights = arith.exp(np.concatenate([logs[low:high, None], ahead[:, :-1]], axis=1))
-                rows[low:high] += np.where(weights > 1e-300, weights, arith.zero) @ block
-                logs[low:high] = ahead[:, -1]
+                ahead = _poisson_logs(logs[low:high], means[low:high], first, len(block), arith)
+                logs[low:high], weights = ahead[:, -1], arith.exp(np.maximum(ahead[:, :-1], _LEAST_LOG))
+                weights[ahead[:, :-1] <= _LEAST_LOG] = arith.zero
+                rows[low:high] += weights @ block
             first += len(block)
         rows[times == 0] = self.chain.initial
         return rows

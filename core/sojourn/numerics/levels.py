@@ -123,7 +123,7 @@ def stationary_levels(
 
     def inner(level: int) -> Row:
         blocks = row(level)
-        if level + max_up <= top and level + min(blocks, default=0) >= bottom:
+        if level + max_up <= top and blocks and level + min(blocks) >= bottom:
             return blocks
         blocks, overshoots[level] = _within(blocks, bottom - level, top - level, descent)
         return blocks

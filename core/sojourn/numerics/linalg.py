@@ -69,14 +69,14 @@ def norm(a: Matrix) -> float:
 def off_diagonal(a: Matrix) -> Matrix:
     """A copy with zeros on the diagonal."""
     rest = a.copy()
-    rest.flat[:: len(a) + 1] = rest.diagonal() * 0 if a.dtype.hasobject else 0
+    rest.ravel()[:: len(a) + 1] = rest.diagonal() * 0 if a.dtype.hasobject else 0.0
     return rest
 
 
 def with_diagonal(rates: Matrix, exits: Vector | int = 0) -> Matrix:
     """`rates` with its diagonal rebuilt so that each row sums to minus `exits`."""
     generator = off_diagonal(rates)
-    generator.flat[:: len(rates) + 1] = -exits - row_sums(generator)
+    generator.ravel()[:: len(rates) + 1] = -exits - row_sums(generator)
     return generator
 
 
@@ -127,7 +127,7 @@ def occupancy_times(rates: Matrix, exits: Vector, arith: Arith) -> Callable[[Mat
     half = len(first)
 
     def times(right: Matrix) -> Matrix:
-        found = np.empty(right.shape, arith.dtype)
+        found: Matrix = np.empty(right.shape, arith.dtype)
         upper = np.matmul(first, right[:half], out=found[:half])
         inflow = rates[half:, :half] @ upper
         inflow += right[half:]

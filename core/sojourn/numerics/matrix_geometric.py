@@ -2,12 +2,11 @@
 
 from abc import abstractmethod
 from math import comb
-from typing import Any
 
 import numpy as np
 
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
-from sojourn.numerics.distributions import Count, tail_sums
+from sojourn.numerics.distributions import Count, power_mean, tail_sums
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.powers import Ladder
 
@@ -32,14 +31,18 @@ class GeometricTail(Count):
         """Σ k^order rateᵏ closing, from the expansion of (k + 1)^order."""
         columns = self._columns
         while (known := len(columns)) <= order:
-            lower: Any = sum(comb(known, j) * column for j, column in enumerate(columns))
-            columns.append(self._summed(self._advanced(lower) if known else self.closing))
+            lower = columns[0] if known else self.closing
+            for j in range(1, known):
+                lower = lower + comb(known, j) * columns[j]
+            columns.append(self._summed(self._advanced(lower) if known else lower))
         return columns[order]
 
     def _about(self, centre: Number, order: int) -> Number:
-        offset = len(self.head) - centre
-        tail = sum(comb(order, j) * offset ** (order - j) * (self.first @ self._power_sum(j)) for j in range(order + 1))
-        return self.head @ (self.arith.array(np.arange(len(self.head))) - centre) ** order + tail
+        offset, total = len(self.head) - centre, power_mean(self.head, -centre, order, self.arith)
+        self._power_sum(order)
+        for j in range(order + 1):
+            total += comb(order, j) * offset ** (order - j) * self.first.dot(self._columns[j])
+        return total
 
     def moment(self, order: int) -> Number:
         return self._about(self.arith.zero, order)
@@ -77,16 +80,19 @@ class MatrixGeometricCount(GeometricTail):
 
     def excess(self, threshold: int) -> "MatrixGeometricCount":
         """max(X - threshold, 0): the jobs waiting behind `threshold` servers."""
-        skipped = max(threshold + 1 - len(self.head), 0)
-        first = self._ladder.rows(self.first, np.array([skipped]))[0]
-        head = np.concatenate([self.cdf(np.array([threshold])), self.head[threshold + 1 :]])
+        if threshold < len(self.head):
+            first, head = self.first, self.head[threshold:].copy()
+            head[0] += sum(self.head[:threshold].tolist())
+        else:
+            first = self._ladder.rows(self.first, np.array([threshold + 1 - len(self.head)]))[0]
+            head = self.cdf(np.array([threshold]))
         return MatrixGeometricCount(head, first, self.rate, self.arith, closing=self.closing, total=self.total)
 
     def _advanced(self, column: Vector) -> Vector:
-        return self.rate @ column
+        return self.rate.dot(column)
 
     def _summed(self, column: Vector) -> Vector:
-        return self.total @ column
+        return self.total.dot(column)
 
     def _read(self, head: Vector, n: Vector, column: Vector) -> Vector:
         values = self.arith.zeros(len(n))

@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
-
-import numpy as np
 
 from sojourn.numerics.arith import Arith, Number
 from sojourn.numerics.streams import Phases
@@ -24,7 +23,7 @@ def erlang_mixture(branches: Sequence[Branch], arith: Arith) -> Phases:
     for branch in branches:
         if branch.weight > 0:
             lengths[branch.rate] = max(lengths.get(branch.rate, 0), branch.phases)
-    ends = dict(zip(lengths, np.cumsum(list(lengths.values())), strict=True))
+    ends = dict(zip(lengths, accumulate(lengths.values()), strict=True))
     rates = arith.array([rate for rate, length in lengths.items() for _ in range(length)])
     initial, exits = arith.zeros(len(rates)), arith.zeros(len(rates))
     for weight, phases, rate in branches:
@@ -32,8 +31,8 @@ def erlang_mixture(branches: Sequence[Branch], arith: Arith) -> Phases:
             initial[ends[rate] - phases] += weight
             exits[ends[rate] - 1] = rate
     generator = arith.zeros((len(rates), len(rates)))
-    generator.flat[:: len(rates) + 1] = -rates
-    generator.flat[1 :: len(rates) + 1] = (rates - exits)[:-1]
+    generator.ravel()[:: len(rates) + 1] = -rates
+    generator.ravel()[1 :: len(rates) + 1] = (rates - exits)[:-1]
     return Phases(initial, generator, exits)
 
 

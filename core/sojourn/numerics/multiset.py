@@ -73,7 +73,7 @@ def _moving(busy: int, phases: int, most: int, order: int, dtype: type) -> _Patt
     """Its values are the moves of the outer phase, then those of one server."""
     size, outer = multiset_count(busy, phases), np.arange(order)[:, None, None]
     before, after, same = outer * size, outer[:, 0] * size, np.arange(size)
-    parts = [(before + same, after + same, outer * order + outer[:, 0], 1)]
+    parts: list[Any] = [(before + same, after + same, outer * order + outer[:, 0], 1)]
     if busy:
         (counts, grown), (old, new) = _growth(busy - 1, phases, most), np.nonzero(1 - np.eye(phases))
         parts.append((before + grown[:, old], before + grown[:, new], order**2 + old * phases + new, counts[:, old]))

@@ -171,13 +171,12 @@ def _reduce_chain(blocks: Blocks, ending: Vector | None, returns: bool, arith: A
     down, local, up = blocks
     falling, rising = row_sums(down), row_sums(up)
     floor, floor_ending = local, falling if ending is None else falling + ending
-    negligible = rising * arith.eps**1.5
+    negligible, sparse = rising * arith.eps**1.5, True
     for iterations in _doublings(arith):
         exits = falling + rising if ending is None else falling + rising + ending
-        if is_sparse(down) or is_sparse(up):
-            multiply, times = product, partial(product, occupancy(local, exits, arith))
-        else:
-            multiply, times = np.ndarray.dot, occupancy_times(local, exits, arith)
+        sparse = sparse and (is_sparse(down) or is_sparse(up))
+        multiply: Callable[[Matrix, Matrix], Matrix] = product if sparse else np.ndarray.dot
+        times = partial(product, occupancy(local, exits, arith)) if sparse else occupancy_times(local, exits, arith)
         fall, falls = times(down), times(falling)
         back, farther = multiply(up, fall), multiply(down, fall)
         floor, falling, rising = floor + back, down.dot(falls), up.dot(times(rising))
@@ -202,9 +201,10 @@ def _returning(floor: Matrix, down: Matrix, falling: Vector, rising: Vector, ari
     They leave at the rates `rising` and come back by a row of `down`, so each column lies between its extremes there.
     """
     noise = (16 + 2 * len(floor) ** 0.5) * arith.eps
-    if (first := falling.item(0)) > 0 and (last := falling.item(-1)) > 0:  # one entry usually settles it
-        one, other, rises = down.item(0, 0) / first, down.item(-1, 0) / last, rising.item(-1)
-        if rises * (abs(one - other) - noise * one) > noise / 4 * abs(floor.item(-1, 0)):
+    if (first := falling.item(0)) > 0 and (last := falling.item(-1)) > 0:  # one column usually settles it
+        column = int(down[0].argmax())
+        one, other, row = down.item(0, column) / first, down.item(-1, column) / last, column - 1
+        if rising.item(row) * (abs(one - other) - 2 * noise * one) > noise / 4 * abs(floor.item(row, column)):
             return None
     if not least(falling) > 0:
         down, falling = down[falling > 0], falling[falling > 0]

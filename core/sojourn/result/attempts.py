@@ -62,15 +62,14 @@ class Attempt:
         return self._finer[0]
 
     def value(self, place: Place, name: str) -> Any:
-        if place not in self._readings:
+        if (readings := self._readings.get(place)) is None:
             solution = self.solution()
             found = solution.at(place.moment) if solution.at and place.moment is not None else solution.metrics
-            station = place.station if self.model.station_names else None
-            job_class = place.job_class if len(self.model.class_names) > 1 else None
+            station = place.station if place.station and self.model.station_names else None
+            job_class = place.job_class if place.job_class and len(self.model.class_names) > 1 else None
             if not callable(found) and (station or job_class):
                 raise Unavailable("gives only the totals")
-            self._readings[place] = found(station, job_class) if callable(found) else found
-        readings = self._readings[place]
+            readings = self._readings[place] = found(station, job_class) if callable(found) else found
         if name in readings:
             return read(readings, name)
         return self._trivial(place, name)
@@ -110,12 +109,6 @@ class Attempts:
             finally:
                 self._most_seconds, self._may_refine = before
 
-    def _each(self) -> Iterator[Attempt]:
-        index = 0
-        while index < len(self._known) or self._extend():
-            yield self._known[index]
-            index += 1
-
     def _extend(self) -> bool:
         attempt = next(self._pending, None)
         if attempt:
@@ -127,8 +120,10 @@ class Attempts:
         reasons: dict[str, str] = {}
         inaccurate: list[AccuracyError] = []
         with self.lock:
-            for base in self._each():
-                if base.cost > self._most_seconds and base is not self._known[0]:
+            index = 0
+            while index < len(self._known) or self._extend():
+                base, index = self._known[index], index + 1
+                if index > 1 and base.cost > self._most_seconds:
                     continue
                 attempt = None if name in base.lacks else base
                 reasons[base.method] = "does not give it"

@@ -95,15 +95,20 @@ class Distribution:
         return export(value, self._reader.arith)
 
     def mean(self) -> Any:
-        return self.moment(1)
+        return self._reader.mean(self._moment(1))
+
+    def _moment(self, power: int) -> Use:
+        unit = self._reader.unit
+        if unit == 1:
+            return lambda variable, _: self._number(variable.moment(power))
+        return lambda variable, arith: self._number(variable.moment(power) * arith.number(unit) ** power)
 
     def moment(self, order: int) -> Any:
         """The raw moment E[X^order]; `inf` if it diverges."""
         power = values.inside("order", lambda value: values.whole(value, 0, MAX_MOMENT), order)
         if not power:
             return self._reader.arith.export(1)
-        reader = self._reader.mean if power == 1 else self._reader.shape
-        return reader(lambda variable, arith: self._number(variable.moment(power) * self._unit(arith) ** power))
+        return (self._reader.mean if power == 1 else self._reader.shape)(self._moment(power))
 
     def var(self) -> Any:
         return self._reader.shape(lambda variable, arith: self._number(self._variance(variable, arith)))

@@ -111,7 +111,7 @@ class Snapshot(Metrics):
             raise unknown("serving station", station, model.station_names, "station")
         if job_class is not None and job_class not in model.class_names:
             raise unknown("class", job_class, model.class_names, "job_class")
-        return Metrics(self._result, self._place._replace(station=station, job_class=job_class))
+        return Metrics(self._result, Place(station, job_class, self._place.moment))
 
 
 class Result(Snapshot):
@@ -176,7 +176,7 @@ class Result(Snapshot):
             raise ModelError("this result is a steady state; solve with times=[...] for a transient one", "time")
         wanted = values.inside("time", values.number, time)
         if wanted in self._moments:
-            return Snapshot(self, Place(moment=self._moments[wanted]))
+            return Snapshot(self, Place(None, None, self._moments[wanted]))
         nearest = min(range(len(self.times)), key=lambda index: abs(self.times[index] - wanted))  # type: ignore[index]
         if not math.isclose(self.times[nearest], wanted, rel_tol=1e-14):
             raise ModelError(

@@ -24,6 +24,8 @@ from sojourn_ldqbd.plan import MAX_SECONDS, elimination, first_cut
 from sojourn_ldqbd.steady import Crowd
 from sojourn_ldqbd.tagged import places
 
+_FEW_LEVELS = 60  # solving them all costs less than choosing among them
+
 
 class Phased(Levelled):
     def __init__(self, queue: Queue, options: Options, crowd: Crowd | None = None, law: Phases | None = None) -> None:
@@ -100,7 +102,7 @@ class Phased(Levelled):
         return cut._replace(value=beyond_servers(cut.value, self.queue.servers))
 
     def count_jobs(self) -> Count:
-        if self.cut.above or self.cut.below or self.crowd:
+        if self.cut.above or self.cut.below or (self.crowd and len(self.cut.value.vectors) <= self.crowd.population):
             return DeepeningCount(self._cut_jobs, self.arith, self.tol, self.upper())
         count: Count = self.cut.value.count()
         return count
@@ -123,6 +125,11 @@ class Phased(Levelled):
 
     def masses(self) -> Vector:
         return self._by_arrival_phase.sum(axis=1)
+
+    def admitted(self, job_class: int | None) -> Number:
+        if self.top is not None:
+            return super().admitted(job_class)
+        return sum(self.rates) if job_class is None else self.rates[job_class]
 
     def find_split(self, job_class: int | None) -> Split:
         # By the jobs that an arriving one has ahead, those of its own batch included.
@@ -213,9 +220,12 @@ class Closed(Phased):
         return heights.max() - heights
 
     def solve_levels(self, missing: float) -> Cut:
-        population, servers, depth = len(self._depths) - 1, self.queue.servers, 9 - math.log(missing)
+        assert self.crowd is not None
+        population, servers, depth = self.crowd.population, self.queue.servers, 9 - math.log(missing)
+        if self.arith.rational or population < _FEW_LEVELS:
+            return Cut(stationary_levels(self._row, population, self.arith, tol=self.tol))
         while True:
-            held = np.flatnonzero(self._depths <= (math.inf if self.arith.rational else depth))
+            held = np.flatnonzero(self._depths <= depth)
             bottom, top = int(held[0]) - 1, min(max(int(held[-1]) + 1, servers + 1), population)
             bottom = bottom if bottom > servers else 0
             levels = stationary_levels(self._row, top, self.arith, bottom=bottom, tol=self.tol)

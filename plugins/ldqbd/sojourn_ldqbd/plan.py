@@ -8,6 +8,7 @@ from sojourn.model.blocks import max_up, top_level
 from sojourn.model.general_laws import Deterministic
 from sojourn.model.laws import Law
 from sojourn.model.processes import Poisson
+from sojourn.model.struct import per_struct
 from sojourn.numerics import skip_free
 from sojourn.numerics.multiset import multiset_count
 
@@ -151,6 +152,15 @@ def _constant(queue: Queue, digits: int) -> Plan | str:
 
 def plan_queue(queue: Queue, digits: int = 16) -> Plan | str:
     """The exact route, or the reason why there is none."""
+    return _plan_in_double(queue) if digits == 16 else _plan_queue(queue, digits)
+
+
+@per_struct
+def _plan_in_double(queue: Queue) -> Plan | str:
+    return _plan_queue(queue, 16)
+
+
+def _plan_queue(queue: Queue, digits: int) -> Plan | str:
     features = queue.features
     if Feature.GENERAL_ARRIVALS in features and not all(source.rate for source in queue.sources):
         return "needs interarrival times with a finite mean"
@@ -197,6 +207,7 @@ def pooled_error(queue: Queue) -> float:
     return 0.15 if queue.makes_wait else 0.3
 
 
+@per_struct
 def find_pair(model: Network) -> Pair | str:
     """The closed pair that this network is, or the reason why it is none."""
     if len(model.stations) != 2 or len(model.classes) != 1 or len(model.queues) != 2 or not model.closed_classes:

@@ -59,7 +59,7 @@ class Steady:
 
     def busy(self) -> Number:
         """The mean number of busy servers."""
-        return self.split(None).admitted * self.mean_work
+        return self.admitted(None) * self.mean_work
 
     @lazy
     def jobs(self) -> Count:
@@ -73,6 +73,10 @@ class Steady:
         if job_class not in self._splits:
             self._splits[job_class] = self.find_split(job_class)
         return self._splits[job_class]
+
+    def admitted(self, job_class: int | None) -> Number:
+        """The rate of jobs that come in."""
+        return self.split(job_class).admitted
 
     @lazy
     def rates(self) -> list[Number]:
@@ -110,7 +114,7 @@ class Steady:
             "queued": lambda: self._queued_of(job_class),
             "waiting_time": lambda: self.waiting_time(job_class),
             "sojourn_time": lambda: self.sojourn_time(job_class),
-            "throughput": lambda: split(job_class).admitted,
+            "throughput": lambda: self.admitted(job_class),
             "utilization": lambda: self._busy_with(job_class) / self.queue.servers,
             "loss_probability": lambda: split(job_class).loss_probability,
             "wait_probability": lambda: split(job_class).wait_probability,
@@ -121,13 +125,13 @@ class Steady:
             return Atoms.at(0, self.arith)
         if job_class is not None and not is_poisson(self.queue):
             return self.waiting(job_class)
-        return DeferredTime(self.queued.moment(1) / self.split(None).admitted, lambda: self.waiting(None), self.arith)
+        return DeferredTime(self.queued.moment(1) / self.admitted(None), lambda: self.waiting(None), self.arith)
 
     def sojourn_time(self, job_class: int | None) -> Time:
         if self.runs_alone:
             return self._service_time(job_class)
         if job_class is None:
-            mean = self.jobs.moment(1) / self.split(None).admitted
+            mean = self.jobs.moment(1) / self.admitted(None)
         elif self.queue.makes_wait and self.queue.speeds is None:
             mean = self.waiting_time(job_class).moment(1) + self.works[job_class]
         elif is_poisson(self.queue) or Feature.CLASS_SERVICE in self.queue.features:
@@ -140,14 +144,14 @@ class Steady:
     def _service_time(self, job_class: int | None) -> Any:
         if job_class is None and Feature.CLASS_SERVICE in self.queue.features:
             classes = range(len(self.rates))
-            return mixture([self.split(k).admitted for k in classes], list(map(self._service_time, classes)))
+            return mixture([self.admitted(k) for k in classes], list(map(self._service_time, classes)))
         service = self.queue.services[job_class or 0]
         if isinstance(service, Law):
             return service.variable(self.arith)
         return GammaTime(self.arith.one, self.works[0], self.arith)
 
     def _work_share(self, job_class: int) -> Number:
-        works = [self.split(k).admitted * work for k, work in enumerate(self.works)]
+        works = [self.admitted(k) * work for k, work in enumerate(self.works)]
         return works[job_class] / sum(works)
 
     def _jobs_of(self, job_class: int | None) -> Count:
@@ -155,14 +159,14 @@ class Steady:
             return self.jobs
         if is_poisson(self.queue) and not (self.waits and Feature.CLASS_SERVICE in self.queue.features):
             return Thinned(self.jobs, self._work_share(job_class))
-        return CountMoments([self.split(job_class).admitted * self.sojourn_time(job_class).moment(1)], self.arith)
+        return CountMoments([self.admitted(job_class) * self.sojourn_time(job_class).moment(1)], self.arith)
 
     def _queued_of(self, job_class: int | None) -> Count:
         if job_class is None or not self.waits:
             return self.queued
         if is_poisson(self.queue):
             return Thinned(self.queued, self.rates[job_class] / sum(self.rates))
-        return CountMoments([self.split(job_class).admitted * self.waiting_time(job_class).moment(1)], self.arith)
+        return CountMoments([self.admitted(job_class) * self.waiting_time(job_class).moment(1)], self.arith)
 
     def _busy_with(self, job_class: int | None) -> Number:
         queue = self.queue
@@ -173,4 +177,4 @@ class Steady:
         if queue.discipline == "ps":
             raise Unavailable("does not split the busy time of a shared station with speeds by class")
         served = self.sojourn_time(job_class).moment(1) - self.waiting_time(job_class).moment(1)
-        return self.split(job_class).admitted * served
+        return self.admitted(job_class) * served

@@ -39,6 +39,9 @@ class Supplied(Phased):
             raise ModelError(f"sums to {float(total):.12g}, not 1", _FIELD)
         return Cut(Levels([vector / total for vector in vectors], None, self.arith))
 
+    def admitted(self, job_class: int | None) -> Number:
+        return self.split(job_class).admitted  # the arrival phase need not be stationary
+
     def busy(self) -> Number:
         return sum(mass * self.queue.busy(jobs) for jobs, mass in enumerate(self.masses()))
 

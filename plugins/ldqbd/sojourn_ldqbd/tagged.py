@@ -52,9 +52,8 @@ class TaggedJob:
         self.tracks = self.varies or not has_steady_pace
         self.arrival_order = blocks.arrivals.order if self.tracks else 1
         self.eye, self.begun, self.pace = cache(self.arith.eye), cache(self._begun), cache(blocks.pace)
-        self.moves, self.ends, self.restarts, self.exits = map(
-            cache, (blocks.servers.moves, blocks.servers.ends, blocks.servers.restarts, self._exits)
-        )
+        self.moves, self.ends = cache(blocks.servers.moves), cache(blocks.servers.ends)
+        self.restarts, self.exits = cache(blocks.servers.restarts), cache(self._exits)
         speeds = 1 if self.queue.speeds is None else len(self.queue.speeds)
         # Jobs behind this many can no longer change the speed, unless they can leave before the tagged job.
         self.most_behind = self.top if self.varies and self.servers > 1 else speeds - 1 if self.tracks else 0

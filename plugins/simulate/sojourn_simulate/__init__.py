@@ -18,6 +18,7 @@ ABOUT = {
     }
 }
 
+BRUTE_FORCE = True
 DEFAULT_TOL = 0.01
 MAX_JOBS = 5 * 10**9
 MAX_PRESENT = 2_000_000

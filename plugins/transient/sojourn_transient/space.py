@@ -141,15 +141,15 @@ class Window:
     def chain(self) -> SparseChain:
         """With no initial law."""
         parts, moves, top = [], 0, self.space.top
+        ceiling = self.high + 1 if top is None else min(top, self.high + 1)
         for jump, stack, levels in self._runs():
-            rows, columns = np.nonzero((stack != 0).any(axis=0))
+            rows, columns = (stack[0] if len(stack) == 1 else (stack != 0).any(axis=0)).nonzero()
             if (moves := moves + len(rows) * len(levels)) > 2 * MAX_MOVES:
                 raise AccuracyError(f"the chain has more than {moves:,} moves; set a capacity, or use fewer phases")
-            landings = np.clip(levels + jump, 0, self.high + 1 if top is None else min(top, self.high + 1))
-            sources, targets = self.offsets[levels, None] + rows, self.offsets[landings, None] + columns
-            rates = np.broadcast_to(stack[:, rows, columns], sources.shape)
-            parts.append([part.reshape(-1) for part in (sources, targets, rates)])
-        sources, targets, rates = map(np.concatenate, zip(*parts, strict=True))
+            landings = np.minimum(levels + jump, ceiling) if jump > 0 else np.maximum(levels + jump, 0)
+            sources, targets = self.offsets[levels][:, None] + rows, self.offsets[landings][:, None] + columns
+            parts.append((sources, targets, stack[:, rows, columns].repeat(len(levels) // len(stack), axis=0)))
+        sources, targets, rates = (np.concatenate(part, axis=None) for part in zip(*parts, strict=True))
         exits, ends = self.arith.zeros(self.order), targets >= self.order
         np.add.at(exits, sources[ends], rates[ends])
         kept = ~ends & (sources != targets) & (rates != 0)
