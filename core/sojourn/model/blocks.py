@@ -20,6 +20,7 @@ from sojourn.numerics.lazy import lazy
 from sojourn.numerics.levels import add_block
 from sojourn.numerics.linalg import kron, kron_sum, off_diagonal, with_diagonal
 from sojourn.numerics.multiset import Servers, multiset_count
+from sojourn.numerics.sides import Side, Sides
 from sojourn.numerics.streams import Phases
 
 T = TypeVar("T")
@@ -279,6 +280,14 @@ class RoomBlocks(Blocks):
             else:
                 add_block(blocks, self.top - level, self.arriving(level, batch, self.top - level))
         return blocks
+
+    def sides(self, jobs: int) -> Sides:
+        """The row of a level with jobs waiting for a law, and none in batches, as its arrivals and its service."""
+        pace, serving, (initial, generator, exits) = self.pace(jobs), min(jobs, self._full), self.servers.law
+        ending = self.servers.restarts(serving) * pace
+        service = Side(with_diagonal(self.servers.moves(serving, pace=pace), ending.sum(axis=1)), ending)
+        server = Side(generator * pace, np.outer(exits * pace, initial))
+        return Sides(Side(self.arrivals.d0, self.arrivals.d1), service, server, serving)
 
     def jobs(self, level: int) -> Vector:
         return np.full(self.size(level), level)

@@ -13,6 +13,7 @@ from sojourn.numerics.arith import Matrix, Number, SingularError, Vector
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.linalg import kron, kron_sum, row_sums, stationary
 from sojourn.numerics.recurrence import Recurrence, RecurrentCount
+from sojourn.numerics.sides import Side, Sides
 from sojourn.numerics.streams import Stream
 
 
@@ -54,7 +55,12 @@ class BatchQueue:
 
     @lazy
     def factors(self) -> skip_free.Factors:
-        return skip_free.factorize(*walk_blocks(self.arrivals, self.service, is_slotted=self.is_slotted), self.arith)
+        blocks = walk_blocks(self.arrivals, self.service, is_slotted=self.is_slotted)
+        return skip_free.factorize(*blocks, self.arith, self._sides, self.tol / 2)
+
+    def _sides(self) -> Sides:
+        arrivals, service = (Side(stream.d0, stream.d1) for stream in (self.arrivals, self.service))
+        return Sides(arrivals, service, service, is_slotted=self.is_slotted)
 
     @lazy
     def walk(self) -> Recurrence:

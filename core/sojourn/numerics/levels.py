@@ -13,13 +13,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from sojourn.errors import AccuracyError
-from sojourn.numerics import qbd, short_chain
+from sojourn.numerics import contour, qbd, short_chain
 from sojourn.numerics.arith import Arith, Matrix, Vector
 from sojourn.numerics.distributions import Count, Table, Unavailable
-from sojourn.numerics.linalg import largest, least, occupancy, row_sums, stationary
+from sojourn.numerics.linalg import geometric_sum, largest, least, occupancy, row_sums, stationary
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 from sojourn.numerics.powers import Ladder
 from sojourn.numerics.products import product
+from sojourn.numerics.sides import Sides
 
 _MAX_UNROLLED = 10**6
 _SLIVER = 2e-12
@@ -178,14 +179,23 @@ class Repeating(NamedTuple):
 
 
 def repeating_levels(
-    row: Callable[[int], Row], top: int, arith: Arith, *, likely: int = 0, tol: float = 0.0
+    row: Callable[[int], Row],
+    top: int,
+    arith: Arith,
+    *,
+    likely: int = 0,
+    tol: float = 0.0,
+    sides: Callable[[], Sides] | None = None,
 ) -> Repeating:
-    """`stationary_levels` where all levels above `top` have one row, which falls by one and has a negative drift."""
+    """`stationary_levels` where all levels above `top` have one row, which falls by one and has a negative drift.
+
+    `sides` gives that row as independent arrivals and service, where it is that.
+    """
     rates = row(top + 1)
     found: Any
     if (max_up := max(rates)) == 1:
-        found = qbd.first_descent(rates[-1], rates[0], rates[1], arith, known_drift=-1)
-        descent, residual = product(found.visits, rates[-1]), lambda: found.residual
+        found = contour.quickest_descent((rates[-1], rates[0], rates[1]), sides, arith, tol)
+        descent, residual = found.g, lambda: found.residual
     else:
         from sojourn.numerics.skip_free import factorize
 
@@ -299,9 +309,7 @@ def _tail(
     rate[:order, : len(visits) * order] = np.concatenate([product(block, times) for block in visits], axis=1)
     if width > 1:
         np.fill_diagonal(rate[order:], arith.one)
-    # Solving the transpose keeps the pivots of this M-matrix on the diagonal more often.
-    total = arith.inv((arith.eye(len(rate)) - rate).T).T
-    return Tail(first.dot(times).reshape(-1), rate, total, order)
+    return Tail(first.dot(times).reshape(-1), rate, geometric_sum(rate, arith), order)
 
 
 def scaled_products(ratios: Vector, arith: Arith) -> Vector:

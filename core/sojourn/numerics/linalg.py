@@ -99,8 +99,23 @@ def occupancy(rates: Matrix, exits: Vector, arith: Arith) -> Matrix:
         return np.array(_few_states(rates.tolist(), exits.tolist(), arith.one))
     if not order:
         return arith.zeros((0, 0))
-    first, enter, second = _halves(rates, exits, arith)
-    times, half = np.empty((order, order), arith.dtype), len(first)
+    return _joined(rates, *_halves(rates, exits, arith))
+
+
+def geometric_sum(rate: Matrix, arith: Arith) -> Matrix:
+    """(I - rate)⁻¹ for a matrix that is not negative, and whose powers die out. It needs no exchange of rows."""
+    if len(rate) <= _SPLIT_ORDER:
+        # Solving the transpose keeps the pivots on the diagonal more often.
+        return arith.inv((arith.eye(len(rate)) - rate).T).T
+    half = len(rate) // 2
+    first = geometric_sum(rate[:half, :half], arith)
+    enter = first @ rate[:half, half:]
+    return _joined(rate, first, enter, geometric_sum(rate[half:, half:] + rate[half:, :half] @ enter, arith))
+
+
+def _joined(rates: Matrix, first: Matrix, enter: Matrix, second: Matrix) -> Matrix:
+    """The whole inverse, from the parts that `_halves` names."""
+    times, half = np.empty(rates.shape, first.dtype), len(first)
     times[half:, half:] = second
     np.matmul(enter, second, out=times[:half, half:])
     np.matmul(second, rates[half:, :half] @ first, out=times[half:, :half])

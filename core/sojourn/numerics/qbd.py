@@ -50,26 +50,28 @@ class Descent:
         iterations: int,
         error: float,
         drift: Number | None,
-        rebuild: Callable[[], Blocks] | None = None,
+        killing: Vector | None = None,
+        has_diagonal: bool = False,
     ) -> None:
-        (self.down, self._local, self.up), self._rebuild = blocks, rebuild
+        self.down, self._local, self.up = blocks
+        self._killing, self._has_diagonal = killing, has_diagonal
         self.visits, self.arith = visits, arith
         self.iterations, self.error, self.drift = iterations, error, drift
 
     @lazy
     def local(self) -> Matrix:
         """With the diagonal of a generator."""
-        return self._rebuild()[1] if self._rebuild else self._local
+        return self._local if self._has_diagonal else _rebuilt((self.down, self._local, self.up), self._killing)[1]
 
     @lazy
     def g(self) -> Matrix:
         """The phase at the first fall by one level."""
-        return self.visits.dot(self.down)
+        return product(self.visits, self.down) if self.visits.ndim == 2 else self.visits @ self.down
 
     @lazy
     def r(self) -> Matrix:
         """The minimal R with up + R local + R² down = 0."""
-        return self.up.dot(self.visits)
+        return product(self.up, self.visits) if self.visits.ndim == 2 else self.up @ self.visits
 
     @lazy
     def residual(self) -> float:
@@ -136,9 +138,13 @@ def first_descent(
     if least(down) >= 0 and least(up) >= 0 and (ending is None or least(ending) >= 0) and is_markovian(local):
         visits, iterations = _reduce_chain(blocks, ending, rise is not None and rise <= 0, arith)
         error = (6 + iterations / 2 + len(local) ** 0.5 / 2) * arith.eps
-        rebuild = partial(_rebuilt, blocks, ending)
-        return Descent(blocks, visits, arith, iterations=iterations, error=error, drift=rise, rebuild=rebuild)
+        return Descent(blocks, visits, arith, iterations=iterations, error=error, drift=rise, killing=ending)
     return _signed(_rebuilt(blocks, ending), rise, arith)
+
+
+def seconds(order: int) -> float:
+    """A rough estimate of the time that `first_descent` takes."""
+    return 3e-4 + 3e-8 * float(order) ** 2 + 2.5e-9 * float(order) ** 3
 
 
 def _rebuilt(blocks: Blocks, killing: Vector | None) -> Blocks:
@@ -231,7 +237,7 @@ def _signed(blocks: Blocks, rise: Number | None, arith: Arith) -> Descent:
     visits = arith.inv(-floor)
     conditioning = max(growth, _size(abs(visits) @ abs(blocks[1]).sum(axis=-1)[..., None]))
     error = (4 + 2**iterations / 4) * conditioning * arith.eps
-    return Descent(blocks, visits, arith, iterations=iterations, error=error, drift=rise)
+    return Descent(blocks, visits, arith, iterations=iterations, error=error, drift=rise, has_diagonal=True)
 
 
 def _reduce(down: Matrix, local: Matrix, up: Matrix, arith: Arith) -> tuple[Matrix, int, float]:

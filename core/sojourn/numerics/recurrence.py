@@ -9,12 +9,13 @@ from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.distributions import tail_sums
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import largest, occupancy
+from sojourn.numerics.linalg import geometric_sum, largest, least, occupancy
 from sojourn.numerics.matrix_geometric import GeometricTail
 from sojourn.numerics.powers import Ladder
 from sojourn.numerics.skip_free import side_by_side
 
 _LONGEST_SUM = 2**17
+_SETTLING_STEPS = 32
 _TINY_ORDER = 16  # a product of such matrices costs no more than its call
 
 
@@ -44,7 +45,7 @@ class Recurrence:
     @lazy
     def total(self) -> Matrix:
         """(I - Σ rises)⁻¹, by the function given if there is a way without subtraction."""
-        return self._total() if self._total else self.arith.inv(self.arith.eye(self.order) - self.rise)
+        return self._total() if self._total else geometric_sum(self.rise, self.arith)
 
     def step(self, states: Matrix) -> Matrix:
         """`states` C."""
@@ -86,7 +87,7 @@ class Recurrence:
         if not self._rungs:
             last = self.arith.zeros((self.order, self.size))
             last[:, -self.order :] = self.arith.eye(self.order)
-            self._rungs.append(self.step(last))
+            self._rungs.append(self.row if self.length == 1 else self.step(last))
         while len(self._rungs) <= height:
             self._rungs.append(self.leap(self._rungs[-1], self._rungs[-1]))
         return self._rungs[height]
@@ -94,7 +95,11 @@ class Recurrence:
     def states(self, state: Vector, steps: Vector, low_bits: int = 0) -> Matrix:
         """`state` times C to each power `steps` << `low_bits`. Powers that begin with the same bits share that work."""
         prefixes, rows = np.zeros(1, dtype=np.int64), state[None]
-        for bit in range(int(steps.max()).bit_length() - 1, -1, -1):
+        if (most := int(steps.max())) < self.order // 4:  # a few leaps of one row cost less than the higher rungs
+            for _ in range(most):
+                rows = np.concatenate([rows, self.leap(rows[-1:], self.rung(low_bits))])
+            return rows[steps]
+        for bit in range(most.bit_length() - 1, -1, -1):
             longer = np.unique(steps >> bit)
             rows, odd = rows[np.searchsorted(prefixes, longer >> 1)], longer % 2 == 1
             if odd.any():
@@ -139,6 +144,20 @@ class _Columns:
             self._sequence = sequence
         width, start = self._sequence.itemsize, len(self._sequence) - size
         return as_strided(self._sequence[start:], (count, size), (-order * width, width), writeable=False)
+
+    def settled(self, spread: float) -> tuple[int, float] | None:
+        """A near k from which each step multiplies the column by one ratio, to this relative `spread`, and that ratio.
+
+        C is not negative, so the least and the largest ratio of two columns' entries bound those of all later steps.
+        """
+        for count in range(_SETTLING_STEPS, 2 + (1 << self.recurrence.near_bits), _SETTLING_STEPS):
+            before, after = self.first(count)[-2:]
+            used = (before != 0) | (after != 0)
+            if used.any() and least(before[used]) > 1e-250:
+                ratios = after[used] / before[used]
+                if np.ptp(ratios) <= spread * least(ratios):
+                    return count - 1, float(np.median(ratios))
+        return None
 
 
 class RecurrentCount(GeometricTail):
@@ -191,15 +210,28 @@ class RecurrentCount(GeometricTail):
             return (np.concatenate([head, columns.first(count) @ self.first]) if count > 0 else head)[n]
         values, inside = self.arith.zeros(len(n)), n < len(head)
         values[inside] = head[n[inside]]
-        far, near = np.divmod(n[~inside] - len(head), 1 << bits)
+        steps = n[~inside] - len(head)
+        is_large = self.arith.native and not self.recurrence.is_tiny
+        if is_large and (settled := columns.settled(self.tol / 10 / count)):
+            last, ratio = settled
+            near = np.minimum(steps, last)
+            values[~inside] = (columns.first(last + 1) @ self.first)[near] * ratio ** (steps - near)
+        else:
+            values[~inside] = self._by_leaps(steps, columns)
+        self._check_reach(n[values != 0])
+        return values
+
+    def _by_leaps(self, steps: Vector, columns: _Columns) -> Vector:
+        bits = self.recurrence.near_bits
+        far, near = np.divmod(steps, 1 << bits)
         table = columns.first(int(near.max()) + 1)
-        values[~inside] = _in_pieces(
+        if far.max() < min(len(far), self.recurrence.order):
+            return (self.recurrence.states(self.first, np.arange(far.max() + 1), bits) @ table.T)[far, near]
+        return _in_pieces(
             lambda part: (self.recurrence.states(self.first, far[part], bits) * table[near[part]]).sum(axis=1),
             len(far),
             self.recurrence.size,
         )
-        self._check_reach(n[values != 0])
-        return values
 
     def _check_reach(self, n: Vector) -> None:
         if n.max(initial=0) * self.arith.eps > 100 * self.tol:

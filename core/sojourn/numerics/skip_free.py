@@ -6,6 +6,7 @@ factors: where it first falls below a level, and how long it stays in higher lev
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,9 @@ from scipy.linalg import schur
 from sojourn.errors import AccuracyError
 from sojourn.numerics import qbd
 from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Number, SingularError, Vector
-from sojourn.numerics.linalg import norm, occupancy, row_sums, with_diagonal
+from sojourn.numerics.contour import quickest_descent
+from sojourn.numerics.linalg import largest, occupancy, row_sums, with_diagonal
+from sojourn.numerics.sides import Sides
 
 _SMALL_GROUP = 32  # up to this order, a QBD of grouped levels costs less than a few Newton steps
 _LARGEST_RESCUE = 1200
@@ -88,10 +91,17 @@ def memory(longest_down: int, longest_up: int, order: int) -> float:
     return 160 * (longest + 4) * order**2
 
 
-def factorize(downs: Matrix, local: Matrix, ups: Matrix, arith: Arith) -> Factors:
-    """The factors of a Markov chain whose drift the caller has found to be negative."""
+def factorize(
+    downs: Matrix, local: Matrix, ups: Matrix, arith: Arith, sides: Callable[[], Sides] | None = None, tol: float = 0.0
+) -> Factors:
+    """The factors of a Markov chain whose drift the caller has found to be negative.
+
+    `sides` and `tol` are those of `quickest_descent`, and count only where no jump is longer than one level.
+    """
     if arith.rational:
         arith.exp(arith.one)  # refuses
+    if len(downs) == len(ups) == 1:
+        return _read_off(downs, local, ups, quickest_descent((downs[0], local, ups[0]), sides, arith, tol))
     if not is_grouped(len(downs), len(ups), len(local)):
         try:
             return (_skip_free_down if len(downs) == 1 else _skip_free_up)(downs, local, ups, arith)
@@ -99,7 +109,8 @@ def factorize(downs: Matrix, local: Matrix, ups: Matrix, arith: Arith) -> Factor
             # Reduction costs more, but no stiffness stops it.
             if max(len(downs), len(ups)) * len(local) > (_LARGEST_RESCUE if arith.native else _LARGEST_RESCUE // 12):
                 raise
-    return _by_reduction(downs, local, ups, arith)
+    down, within, up = _grouped(downs, local, ups, arith)
+    return _read_off(downs, local, ups, qbd.first_descent(down, within, up, arith, known_drift=-1))
 
 
 def fold(blocks: Matrix, falls: Matrix) -> Matrix:
@@ -124,18 +135,15 @@ def _grouped(downs: Matrix, local: Matrix, ups: Matrix, arith: Arith) -> Matrix:
     return by_jump[jumps].transpose(0, 1, 3, 2, 4).reshape(3, size * order, size * order)
 
 
-def _by_reduction(downs: Matrix, local: Matrix, ups: Matrix, arith: Arith) -> Factors:
+def _read_off(downs: Matrix, local: Matrix, ups: Matrix, descent: qbd.Descent) -> Factors:
+    """The factors, from the descent of the QBD of grouped levels."""
     order = len(local)
-    down, within, up = (downs[0], local, ups[0]) if len(downs) == len(ups) == 1 else _grouped(downs, local, ups, arith)
-    descent = qbd.first_descent(down, within, up, arith, known_drift=-1)
-    lowest = descent.visits[:order]
-    falls = lowest.dot(down).reshape(order, -1, order).transpose(1, 0, 2)[::-1][: len(downs)]
-    climbs, visits = fold(ups, falls), lowest[:, :order]
+    falls = descent.g[:order].reshape(order, -1, order).transpose(1, 0, 2)[::-1][: len(downs)]
+    climbs, visits = fold(ups, falls), descent.visits[:order, :order]
+    rises = descent.r[None] if len(descent.g) == order else climbs @ visits
     # G is stochastic, so its row sums show what rounding has left.
-    rounding = norm(row_sums(side_by_side(falls)) - 1)
-    return Factors(
-        (downs, local, ups), falls, climbs, visits, climbs @ visits, descent.iterations, descent.error + rounding
-    )
+    rounding = float(largest(abs(row_sums(descent.g[:order]) - 1)))
+    return Factors((downs, local, ups), falls, climbs, visits, rises, descent.iterations, descent.error + rounding)
 
 
 def _gap(new: Matrix, old: Matrix, arith: Arith) -> float:

@@ -66,7 +66,7 @@ class Phased(Levelled):
     def _with_tail(self) -> Levels:
         blocks, queue = self.blocks, self.queue
         top = max(queue.servers, 0 if queue.speeds is None else len(queue.speeds) - 1)
-        found = repeating_levels(blocks.rates, top, self.arith, tol=self.tol)
+        found = repeating_levels(blocks.rates, top, self.arith, tol=self.tol, sides=lambda: blocks.sides(top + 1))
         self.descent, self.error, self._intermediates = found.descent, found.error, found.details()
         self._intermediates["drift"] = lambda: sum(self.rates) - queue.speed(top + 1, self.arith) / self.mean_work
         return found.levels

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from sojourn.numerics import skip_free
+from sojourn.numerics import contour, qbd
 from sojourn.numerics.arith import DOUBLE, Matrix, Vector
 from sojourn.numerics.linalg import kron, occupancy
 from sojourn.numerics.recurrence import Recurrence, RecurrentCount
@@ -120,7 +120,12 @@ def mixed_jobs(
     if order < _LEAST_ORDER or min(arrivals.order, service.order) < 4 or has_batches or not arrivals.arith.native:
         return None
     with np.errstate(all="ignore"):
-        found = _settled(arrivals, service, skip_free.seconds(1, 1, order), is_running=is_running)
+        found = _settled(
+            arrivals,
+            service,
+            min(contour.seconds(arrivals.order, service.order, service.order), qbd.seconds(order)),
+            is_running=is_running,
+        )
     if found is None:
         return None
     ratios = found[0].ratios()
