@@ -179,3 +179,15 @@ def test_the_time_unit_changes_nothing(up, down, unit):
     model = random_queue(8, up, down, 0.8)
     scaled = solve(sj.Queue(model.arrival.scaled(unit), model.service.scaled(unit)))
     assert scaled.waiting_time.isf(1e-9) == pytest.approx(solve(model).waiting_time.isf(1e-9) * unit, rel=1e-7)
+
+
+@pytest.mark.parametrize("switching", [1, 1e-3])
+def test_far_levels_of_many_phases_follow_the_powers_of_r(switching):
+    rng = np.random.default_rng(5)
+    moves = switching * rng.random((6, 6)) * (1 - np.eye(6))
+    arrival = at_rate(sj.MMPP(moves - np.diag(moves.sum(axis=1)), 1 + rng.random(6)), 0.98)
+    result = sj.solve(sj.Queue(arrival, markovian(rng, 5)), method="bmap")
+    levels, r = np.array([1, 40, 300, 301, 900, 5000]), result.details["R"]
+    expected = [(result.details["pi1"] @ np.linalg.matrix_power(r, level - 1)).sum() for level in levels]
+    assert result.jobs.pmf(levels) == pytest.approx(expected, rel=1e-9, abs=0)
+    assert result.jobs.pmf(np.arange(1000))[levels[:-1]] == pytest.approx(expected[:-1], rel=1e-9, abs=0)
