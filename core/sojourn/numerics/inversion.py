@@ -85,9 +85,17 @@ class _Inverted(Variable):
         self, moment: Callable[[int], Number], arith: Arith, tol: float | None, at_zero: Number, positive: Number | None
     ) -> None:
         self._moment, self.arith, self.tol = moment, arith, arith.tol if tol is None else tol
-        self.at_zero, self.positive = at_zero * arith.one, arith.one - at_zero if positive is None else positive
+        self._at_zero, self._positive = at_zero, positive
         self._negligible = min(self.tol, arith.tol) * 1e-7
         self._is_searching = self._has_strayed = False
+
+    @lazy
+    def at_zero(self) -> Number:
+        return self._at_zero * self.arith.one
+
+    @lazy
+    def positive(self) -> Number:
+        return self.arith.one - self._at_zero if self._positive is None else self._positive
 
     def moment(self, order: int) -> Number:
         return self._moment(order)
@@ -108,10 +116,10 @@ class _Inverted(Variable):
         if inside.all():
             return read(x)
         values = self.arith.zeros(len(x)) + after
-        if (is_zero := ~inside & (x == 0)).any():
-            values[is_zero] = at_zero()
         if inside.any():
             values[inside] = read(x[inside])
+        if (is_zero := ~inside & (x == 0)).any():
+            values[is_zero] = at_zero()
         return values
 
     def _sf(self, x: Vector) -> Vector:
@@ -332,7 +340,8 @@ class InvertedCount(_Inverted, Count):
 
     def _pmf(self, n: Vector) -> Vector:
         floor = np.where(n < self.moment(1), self._negligible, 0)
-        return self._vouched(self._mass(n, np.where(n == 0, self.at_zero, self.arith.zero)), n, floor)
+        known = None if n.all() else np.where(n == 0, self.at_zero, self.arith.zero)
+        return self._vouched(self._mass(n, known), n, floor)
 
     def pmf(self, n: Vector) -> Vector:
         return self._anywhere(n, self._pmf, lambda: self.at_zero, 0)

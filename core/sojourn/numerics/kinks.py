@@ -120,7 +120,7 @@ def orders_for(laws: Sequence[Time], tol: float) -> int:
         len(law.values) if isinstance(law, Atoms) else (law.lower > 0) + (law.upper < math.inf) for law in laws
     )
     digits = round(-math.log10(tol))
-    return max(4, digits * 3 // 5 if delays == 1 else digits // 2 if delays == 2 else digits // 3 + 2)
+    return max(5, digits * 3 // 5 if delays == 1 else digits // 2) if delays <= 2 else max(4, digits // 3 + 2)
 
 
 def has_kinks(law: Time) -> bool:

@@ -13,6 +13,7 @@ from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.bromwich import Estimate, Transform, with_errors
 from sojourn.numerics.distributions import Variable
 from sojourn.numerics.inversion import InvertedCount, checked
+from sojourn.numerics.lazy import lazy
 from sojourn.numerics.shapes import DeferredCount
 
 _ENTRIES = 2**17  # a stack of this many complex numbers stays in the cache
@@ -41,6 +42,38 @@ def weight_limits(generators: Matrix, marks: Matrix, arith: Arith) -> Vector:
     return 1 / np.maximum(abs(np.linalg.eigvals(spread)).max(axis=-1), 1 / drowning)
 
 
+class _FromTail(InvertedCount):
+    """P(N > 0) is the value of `tail` at 1. That point joins the first others, since a call is costly."""
+
+    def __init__(
+        self, moment: Callable[[int], Number], tail: Transform, radius: Number, arith: Arith, tol: float
+    ) -> None:
+        super().__init__(
+            moment, arith, generating=self._from_tail, at_zero=0, radius=radius, tol=tol, smooth_from=_SMOOTH_FROM
+        )
+        self._given = tail
+
+    def _with_origin(self, t: Vector) -> tuple[Vector, Vector]:
+        arith = self.arith
+        values, errors = with_errors(self._given(np.concatenate([t, arith.complex(arith.ones(1), 0)])), arith)
+        self.positive = checked(Estimate(arith.real(values[-1:]), errors[-1:]), arith.zeros(1), self.tol)[0]
+        return values[:-1], errors[:-1]
+
+    @lazy
+    def positive(self) -> Number:
+        self._with_origin(self.arith.zeros(0))
+        return self.positive
+
+    @lazy
+    def at_zero(self) -> Number:
+        return 1 - self.positive
+
+    def _from_tail(self, z: Vector) -> tuple[Vector, Vector]:
+        is_first = "positive" not in self.__dict__
+        values, errors = self._with_origin(1 - z) if is_first else with_errors(self._given(1 - z), self.arith)
+        return self.positive - (1 - z) * values, abs(1 - z) * errors + self.arith.eps * self.positive
+
+
 class TailCount(DeferredCount):
     """`tail` takes points 1 - z, and `binomial(r)` is the mean of N choose r. `limit` is the radius minus 1."""
 
@@ -55,23 +88,8 @@ class TailCount(DeferredCount):
         arith: Arith,
         tol: float,
     ) -> None:
-        def generating(z: Vector, positive: Number) -> tuple[Vector, Vector]:
-            values, errors = with_errors(tail(1 - z), arith)
-            return positive - (1 - z) * values, abs(1 - z) * errors + arith.eps * positive
-
         def build() -> InvertedCount:
-            values, errors = with_errors(tail(arith.complex(arith.ones(1), 0)), arith)
-            positive = checked(Estimate(arith.real(values), errors), arith.zeros(1), tol)[0]
-            return InvertedCount(
-                self.moment,
-                arith,
-                generating=lambda z: generating(z, positive),
-                at_zero=1 - positive,
-                positive=positive,
-                radius=1 + arith.number(limit()),
-                tol=tol,
-                smooth_from=_SMOOTH_FROM,
-            )
+            return _FromTail(self.moment, tail, 1 + arith.number(limit()), arith, tol)
 
         super().__init__(mean, build, arith)
         self._binomial = binomial

@@ -83,15 +83,23 @@ class Corners:
         arriving = _scaled(self._arriving(higher), 1 / rate)
         found = _scaled(work, arith.exp(-rate * work.delays)[:, None, None])
         paths = Delayed(work.delays, work.terms * work.delays[:, None, None] + self.by_time @ work.terms)
+        maps = [arith.eye(self.orders)]  # times (λt)ᵏ / k! after a delay
+        for power in powers[1:]:
+            maps.append(self.by_time @ maps[-1] * rate / power)
+        later, log_factorials = np.concatenate(maps).T, []
         for count in range(1, _MAX_INTERRUPTIONS):
             if not (len(paths.delays) and len(arriving.delays)):
                 break
             paths = paths.times(arriving, pairs)
-            means, terms, total = rate * paths.delays, paths.terms * (rate / count), 0 * paths.terms
-            for power in powers[:count]:
-                events = count - 1 - power
-                logs = events * arith.log(np.maximum(means, arith.eps)) - means - arith.lgamma(arith.number(events + 1))
-                total, terms = total + arith.exp(logs)[:, None, None] * terms, self.by_time @ terms * rate / (power + 1)
+            if not len(paths.delays):
+                break
+            means, events = rate * paths.delays[:, None], count - 1 - np.arange(min(count, self.orders))
+            log_factorials.append(arith.lgamma(arith.number(count)))
+            logs = events * arith.log(np.maximum(means, arith.eps)) - means - np.array(log_factorials)[events]
+            spread = (paths.terms[:, :, 0] @ later[:, : len(events) * self.orders]).reshape(
+                -1, len(events), self.orders
+            )
+            total = (arith.exp(logs)[:, None] @ spread).swapaxes(1, 2) * (rate / count)
             found = Delayed.total([found, Delayed(paths.delays, total)])
             negligible = _NEGLIGIBLE if len(found.delays) < _FEW_DELAYS else self.tiers.tol / 10
             if abs(total).max(initial=0) < negligible or 4 * len(found.delays) > pairs:
