@@ -6,7 +6,7 @@ set of transform values serves a whole band of points, and doubling the terms re
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -56,11 +56,14 @@ def powers(x: Vector, count: int, arith: Arith) -> Matrix:
     return table
 
 
+def _steepness(arith: Arith) -> Number:
+    return arith.number(math.sqrt(-math.log(arith.eps) - 2))
+
+
 @lru_cache(maxsize=64)
 def _filters(terms: int, arith: Arith) -> Matrix:
     """The weights of the series, and their excess over those of a shorter series."""
-    steepness = arith.number(math.sqrt(-math.log(arith.eps) - 2))
-    index = 2 * arith.array(np.arange(terms)) + 1
+    steepness, index = _steepness(arith), 2 * arith.array(np.arange(terms)) + 1
     bells = (arith.exp(-((steepness * (index / length - 1)) ** 2)) for length in (terms, int(terms * _CHECK)))
     fine, coarse = (sums / sums[0] for sums in map(tail_sums, bells))
     return np.array([fine, fine - coarse])
@@ -69,6 +72,21 @@ def _filters(terms: int, arith: Arith) -> Matrix:
 class Estimate(NamedTuple):
     values: Vector
     errors: Vector
+
+
+class Tone(NamedTuple):
+    """A function may ripple at about this angular `frequency`, for x up to `until`."""
+
+    frequency: float
+    until: float
+
+
+def _tabled(rows: Matrix) -> Matrix:
+    """Each row of coefficients as a square, for `_Band._sums`."""
+    width = math.isqrt(rows.shape[1]) + 1
+    padded = np.zeros((len(rows), width**2), dtype=rows.dtype)
+    padded[:, : rows.shape[1]] = rows
+    return padded.reshape(-1, width)
 
 
 class _Line(NamedTuple):
@@ -88,7 +106,8 @@ class _Band:
             self.abscissa = damping / 16
         self.spacing = 2 * inverse.arith.pi / period
         self.complete = int(period) // 2 + 1 if inverse.lattice else math.inf
-        self.terms = 0
+        self.terms = self._first_terms = 0
+        self._windows: dict[Tone, Matrix] = {}
         self._found: list[tuple[Vector, Vector]] = []
 
     def extend(self, terms: int) -> None:
@@ -106,31 +125,41 @@ class _Band:
             weights = np.array([arith.ones(terms), arith.zeros(terms)])
         else:
             weights = _filters(terms, arith)
-        self._width = math.isqrt(terms) + 1
-        padded = np.zeros((2, self._width**2), dtype=values.dtype)
-        padded[:, :terms] = weights * values
-        self._table = padded.reshape(-1, self._width)
+        self._table, self._first_terms = _tabled(weights * values), self._first_terms or terms
         noise = errors * weights[0]
-        self._noise = noise.max() + noise.sum() / self._width
+        self._noise = noise.max() + noise.sum() / self._table.shape[1]
         # Just before the period ends, the series shows how much of the function wraps around.
-        seen, unsettled = self._sums(arith.array([7]) * self.period / 8)[:, 0]
+        seen, unsettled = self._sums(self._table, arith.array([7]) * self.period / 8)[:, 0]
         self._wrapped = 4 * abs(arith.real(seen)) * arith.exp(-self.damping * self.period / 8)
         self._is_settled = abs(unsettled) <= abs(arith.real(seen)) + 8 * self._noise
 
-    def _sums(self, x: Vector) -> Matrix:
-        arith, width = self.inverse.arith, self._width
+    def _sums(self, table: Matrix, x: Vector) -> Matrix:
+        arith, width = self.inverse.arith, table.shape[1]
         turn = arith.exp(arith.complex(0, self.spacing * x))
         small = powers(turn, width, arith)
         large = powers(small[-1] * turn, width, arith)
-        return ((self._table @ small).reshape(2, width, -1) * large).sum(axis=1)
+        return ((table @ small).reshape(-1, width, len(x)) * large).sum(axis=1)
+
+    def _ripple(self, tone: Tone, x: Vector) -> Vector:
+        """The size of the terms around a tone, through a window as smooth as the filter."""
+        if tone not in self._windows:
+            arith, half = self.inverse.arith, self._first_terms // 2
+            offsets = arith.array(np.arange(-half, half + 1))
+            s = arith.complex(self.abscissa, self.spacing * (offsets + round(tone.frequency / float(self.spacing))))
+            bell = arith.exp(-((_steepness(arith) * offsets / half) ** 2)) * (2 / self.period)
+            self._windows[tone] = _tabled((with_errors(self.inverse.transform(s), arith)[0] * bell)[None])
+        return abs(self._sums(self._windows[tone], x)[0])
 
     def read(self, x: Vector) -> tuple[Vector, Vector, Vector, Vector]:
         """The values, and their errors from truncation, from rounding and from wrapping around."""
         arith = self.inverse.arith
-        sums, growth = self._sums(x), arith.exp(self.abscissa * x)
+        sums, growth = self._sums(self._table, x), arith.exp(self.abscissa * x)
         wrapped = self._wrapped * arith.exp(-self.decay * x)
         # The modulus has no accidental zeros. At a corner the error falls only as 1 / terms, hence the factor.
         cut = 3 * abs(sums[1]) * growth
+        for tone in self.inverse.tones:  # both filters remove a high one, so their difference cannot show it
+            if 2 * tone.frequency > self.terms * self.spacing and x.min() < tone.until:
+                cut = cut + 3 * self._ripple(tone, x) * growth
         if not self._is_settled:  # what seems to wrap around may only be truncation
             cut, wrapped = cut + wrapped, 0 * wrapped
         return arith.real(sums[0]) * growth, cut, self._noise * growth, wrapped
@@ -143,7 +172,7 @@ class Inverse:
     If f(x) exp(`decay` x) stays level, far values keep their relative accuracy. Where f falls ever faster, give
     `reach`: values drowned in rounding are tried again on lines as far left as that. The aim is a relative error of
     30 `tol`. Each band spans a factor `span` of x and takes about 80 `span` transform values in double precision,
-    more near a kink.
+    more near a kink. A ripple that lasts for over ten of its periods goes unseen, unless it is among the `tones`.
 
     With `lattice_until`, f lives on 0, 1, 2, ... and the transform is Σ f(n) exp(-sn). Up to that n the whole circle
     is used, which is right for any sequence; beyond it f must be free of periodic parts.
@@ -160,11 +189,12 @@ class Inverse:
         span: int = 4,
         max_terms: int = MAX_TERMS,
         lattice_until: int = 0,
+        tones: Sequence[Tone] = (),
     ) -> None:
         if arith.rational:
             arith.exp(arith.one)  # refuses
         self.transform, self.arith, self.decay, self.span, self.lattice = transform, arith, decay, span, lattice_until
-        self.reach = reach
+        self.reach, self.tones = reach, tones
         self.aim = 30 * tol
         working, wanted = -math.log(arith.eps), -math.log(min(self.aim, 1e-6))
         self._depth = max(0.62 * working, wanted + 7)

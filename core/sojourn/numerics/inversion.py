@@ -12,7 +12,7 @@ import numpy as np
 
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Arith, Number, Vector
-from sojourn.numerics.bromwich import MAX_TERMS, Estimate, Inverse, Transform, shared, with_errors
+from sojourn.numerics.bromwich import MAX_TERMS, Estimate, Inverse, Tone, Transform, shared, with_errors
 from sojourn.numerics.distributions import Count, Time, Unavailable, Variable
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.octaves import Octaves
@@ -166,7 +166,8 @@ class InvertedTime(_Inverted, Time):
     there is no `decay`. `decay` is the rate at which the tail falls: the transforms are called for Re s > -decay.
     It needs few digits, but must not be too large. `moment` gives the raw moments. `at_zero` is P(X = 0), and
     `positive` its complement where that has digits of its own. Other `atoms`, and kinks, need
-    `rough` parts; `density_rough` gives finer ones for the density. `reach`, `span` and `max_terms` go to `Inverse`.
+    `rough` parts; `density_rough` gives finer ones for the density. `reach`, `span`, `max_terms` and `tones` go to
+    `Inverse`.
     """
 
     def __init__(
@@ -186,12 +187,13 @@ class InvertedTime(_Inverted, Time):
         atoms: Sequence[Number] = (),
         span: int = 4,
         max_terms: int = MAX_TERMS,
+        tones: Sequence[Tone] = (),
     ) -> None:
         super().__init__(moment, arith, tol, at_zero, positive)
         self._given_tail, self._given_density = tail and shared(tail), density and shared(density)
         self._decay, self._reach, self._atoms = decay, reach, atoms
         self._rough, self._make_density_rough = rough, density_rough
-        self._limits: dict[str, Any] = {"span": span, "max_terms": max_terms}
+        self._limits: dict[str, Any] = {"span": span, "max_terms": max_terms, "tones": tones}
 
     def _tail_transform(self, s: Vector) -> tuple[Vector, Vector]:
         if self._given_tail:

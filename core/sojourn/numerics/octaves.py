@@ -25,6 +25,7 @@ _NODES = 6  # of the integral, in each step
 _TERMS = 16  # of a Chebyshev series, before any halving
 _SPARE = 3  # octaves beyond those asked for, since a search asks again and a call costs more than a few values
 _KINKED, _FEW_POINTS = 32, 16  # within so many onsets a line often fails, and so few points are not worth trying it
+_SEEN = 100  # the differences reach frequencies of at least this over x
 _HALF = 16  # half the order of the differences
 _DIFFERENCE = np.array([(-1) ** k * math.comb(2 * _HALF, k) for k in range(2 * _HALF + 1)]) / 4.0**_HALF
 
@@ -121,7 +122,10 @@ class Octaves:
     def __call__(self, x: Vector, known: Vector | None = None, floor: Number = 0) -> Estimate:
         values, errors = np.zeros(len(x)) if known is None else known.copy(), np.zeros(len(x))
         poor, early = np.ones(len(x), dtype=bool), x <= self.onset / _DAMPING
-        for is_early, side in ((True, early), (False, ~early)):
+        late = ~early
+        for frequency, until in self.bands.tones:
+            late &= (x * frequency < _SEEN) | (x > until)
+        for is_early, side in ((True, early), (False, late)):
             if side.any() and (line := self._line(x[side], is_early=is_early)):
                 side = side & (x > line.top * 2 ** (0.5 - _DEPTH))
                 values[side], errors[side], poor[side] = self._on_line(line, x[side], values[side])

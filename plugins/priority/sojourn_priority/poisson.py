@@ -26,6 +26,7 @@ class PoissonTiers(Tiers):
         self.error += self.arith.eps * (32 + 4 * len(self.laws))
         moment = cache(lambda rank, order: self.laws[rank].moment(order, self.arith))
         self.classes = Classes(self.rates, self.spares, moment, self.is_preemptive)
+        self._decay = cache(lambda rank: self._clearing(rank).decay())
 
     def felt(self, rank: int) -> int:
         """How many classes, from the top, can hold this one up."""
@@ -53,7 +54,7 @@ class PoissonTiers(Tiers):
         return self._clearing(rank).shape(part, moment)
 
     def decay(self, rank: int) -> float:
-        return self._clearing(rank).decay()
+        return self._decay(rank)
 
     def passage(self, rank: int, marks: Matrix, t: Vector) -> tuple[Matrix, Vector]:
         root = self._clearing(rank).root(t * marks[0, 0])

@@ -106,6 +106,7 @@ class Tiers(ABC):
         """The keywords of `InvertedTime` that all of a class's times have."""
         from sojourn.numerics.bromwich import shared
         from sojourn.numerics.tail_count import in_stacks
+        from sojourn.numerics.tones import tones
 
         known = shared(in_stacks(values, self.entries))
         return {
@@ -113,6 +114,7 @@ class Tiers(ABC):
             "density": lambda s: (known(s)[1], abs(known(s)[1]) * known(s)[2]),
             "decay": self.arith.number(float(self.limits(rank, rank, self.arith.eye(len(self.phases))).max())),
             "tol": self.tol,
+            "tones": tones(self.rates[:rank], self.services[:rank], self.decay(rank), self.tol),
         }
 
     @abstractmethod
