@@ -54,7 +54,7 @@ def sample(seed):
     traffic = Traffic(layout, layout.open_rates(passing), passing)
     feeds, traits, estimates = uncorrected(traffic)
     feeds = [feed._replace(estimate=estimate) for feed, estimate in zip(feeds, estimates.tolist(), strict=True)]
-    answers = [Answer(traffic, row, feed) for row, feed in enumerate(feeds)]
+    answers = list(Answer.to_all(traffic, dict(enumerate(feeds))).values())
     delays = np.concatenate([answer.delay for answer in answers])
     apart = np.array([feed.disagreement(answer.wait) for feed, answer in zip(feeds, answers, strict=True)])
     jobs = [truth[list(model["stations"]).index(name), list(model["classes"]).index(c)] for name, c in layout.stops]

@@ -1,9 +1,11 @@
 """One desk, solved through the selector."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import chain
+from typing import Self
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from sojourn.numerics.lazy import lazy
 from sojourn.numerics.shapes import DeferredCount, DeferredTime, count_like
 from sojourn.result import Distribution, Metrics, Readings, Result
 from sojourn_decomposition.borrowed import ALONE, borrowed_count, borrowed_time, fitted_time
+from sojourn_decomposition.desks import Desk
 from sojourn_decomposition.layout import Traffic
 from sojourn_decomposition.stand_ins import Feed, StandIn, crowding, stand_ins
 
@@ -35,8 +38,8 @@ def _quick_first(candidates: Iterator[StandIn]) -> Iterator[StandIn]:
     yield from slow
 
 
-def _solved(traffic: Traffic, row: int, feed: Feed) -> tuple[StandIn, Result]:
-    desk, candidates, failures = traffic.layout.desks[row], stand_ins(traffic, row, feed), []
+def _solved(desk: Desk, candidates: Iterator[StandIn]) -> tuple[StandIn, Result]:
+    failures = []
     for stand_in in candidates if desk.is_plain else _quick_first(candidates):
         try:
             return stand_in, selector.solve(stand_in.queue, tol=_TOL)
@@ -69,9 +72,20 @@ class Answer:
     `rates` are those that the stand-in was offered, until the engine sets the true ones.
     """
 
-    def __init__(self, traffic: Traffic, row: int, feed: Feed) -> None:
+    @classmethod
+    def to_all(cls, traffic: Traffic, feeds: Mapping[int, Feed]) -> dict[int, Self]:
+        """By desk. Each step is taken for all desks before the next, which keeps its code in the processor's cache."""
+        candidates = {row: stand_ins(traffic, row, feed) for row, feed in feeds.items()}
+        firsts = {row: next(own) for row, own in candidates.items()}
+        for stand_in in firsts.values():
+            stand_in.queue.arrival_rates()  # which the queue keeps for its solve
+        desks = traffic.layout.desks
+        solved = {row: _solved(desks[row], chain([firsts[row]], own)) for row, own in candidates.items()}
+        return {row: cls(traffic, row, feed, *solved[row]) for row, feed in feeds.items()}
+
+    def __init__(self, traffic: Traffic, row: int, feed: Feed, stand_in: StandIn, result: Result) -> None:
         self.desk = desk = traffic.layout.desks[row]
-        self.stand_in, self.result = _solved(traffic, row, feed)
+        self.stand_in, self.result = stand_in, result
         self._candidates = partial(stand_ins, traffic, row, feed)
         self.rates = self._seen = traffic.rates[desk.stops]
         self.is_split = self.stand_in.is_pooled and len(desk.classes) > 1

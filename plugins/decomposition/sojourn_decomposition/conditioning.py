@@ -190,7 +190,7 @@ def conditioned(layout: Layout) -> tuple[dict[int, Answer], int]:
         waits = np.maximum(surrogate.members @ surrogate.jobs / traffic.totals - traffic.means, 0)
         traffic = Traffic(layout, surrogate.rates / max(1, traffic.loads.max() / _TOP_LOAD), passing, waits)
         fits = Fits(traffic)  # the correction is for open networks, and measures worse here
-        answers = {row: _Conditioned(traffic, row, fits.feed(row)) for row in range(len(layout.desks))}
+        answers = _Conditioned.to_all(traffic, {row: fits.feed(row) for row in range(len(layout.desks))})
         for row, answer in answers.items():
             if surrogate.shapes[row] is not None:
                 surrogate.shapes[row] = _speeds(answer, traffic, row, surrogate.grid.total)

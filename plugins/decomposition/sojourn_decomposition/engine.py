@@ -89,7 +89,7 @@ class _Rounds:
         means, traffic.waits = traffic.means[self.deciding], np.full(len(layout.desks), np.nan)
         traffic.waits[self.deciding] = means * np.maximum(np.expm1(stays), 0)
         feeds = self.method(traffic)
-        answers = {row: Answer(traffic, row, feeds(row)) for row in self.deciding}
+        answers = Answer.to_all(traffic, {row: feeds(row) for row in self.deciding})
         passing = passing.copy()
         for answer in answers.values():
             passing[answer.desk.stops] = np.maximum(answer.passing, 1e-100)
@@ -110,13 +110,15 @@ class _Rounds:
         else:
             traffic = Traffic(layout, rates := layout.offered, DOUBLE.ones(len(layout.stops)))
             feeds, answers = self.method(traffic), {}
-        for row, desk in enumerate(layout.desks):
-            if row not in answers:
-                if (load := traffic.loads.item(row)) >= 1:
-                    cause = f"its load is {load:.6g} after the losses upstream and must be below 1"
-                    raise UnstableError(f"station {desk.name!r} is unstable: {cause}; add servers or a capacity", load)
-                answers[row] = Answer(traffic, row, feeds(row))
-            answers[row].rates = rates[desk.stops]
+        others = [row for row in range(len(layout.desks)) if row not in answers]
+        for row in others:
+            if (load := traffic.loads.item(row)) >= 1:
+                name, remedy = layout.desks[row].name, "add servers or a capacity"
+                cause = f"its load is {load:.6g} after the losses upstream and must be below 1"
+                raise UnstableError(f"station {name!r} is unstable: {cause}; {remedy}", load)
+        answers |= Answer.to_all(traffic, {row: feeds(row) for row in others})
+        for answer in answers.values():
+            answer.rates = rates[answer.desk.stops]
         return answers, rounds
 
 
