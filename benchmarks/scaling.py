@@ -20,10 +20,8 @@ def bursty(rate: float) -> sj.MMPP:
     return sj.MMPP(np.array([[-0.1, 0.1], [0.3, -0.3]]) * rate, np.array([0.5, 2.5]) * rate)
 
 
-def ranked(load: float) -> sj.Queue:
-    return sj.Queue(
-        {"a": bursty(load / 2), "b": sj.Poisson(load / 2)}, ERLANG, discipline="priority", priorities=["a", "b"]
-    )
+def ranked(high: sj.Poisson | sj.MMPP, service: sj.Law) -> sj.Queue:
+    return sj.Queue({"a": high, "b": sj.Poisson(high.rate)}, service, discipline="priority", priorities=["a", "b"])
 
 
 def closed(population: int, service: sj.Law, servers: int = 2) -> sj.Network:
@@ -39,19 +37,28 @@ BY_LOAD: dict[str, Callable[[float], sj.Model]] = {
     "MMPP/PH/1": lambda load: sj.Queue(bursty(load), MIXED),
     "BMAP/PH/1": lambda load: sj.Queue(sj.BMAP([[-load / 2]], [[[load / 5]], [[load / 10]], [[load / 5]]]), ERLANG),
     "MMPP/gamma/1": lambda load: sj.Queue(bursty(load), sj.Gamma(2.5, 0.4)),
+    "MMPP/D/1": lambda load: sj.Queue(bursty(load), sj.Deterministic(1)),
     "MMPP/M/1, sharing": lambda load: sj.Queue(bursty(load), ONE, discipline="ps"),
     "MMPP/PH/4": lambda load: sj.Queue(bursty(4 * load), MIXED, servers=4),
     "M/M/100": lambda load: sj.Queue(sj.Poisson(100 * load), ONE, servers=100),
-    "two priorities": ranked,
+    "two priorities": lambda load: ranked(bursty(load / 2), ERLANG),
+    "two priorities, Pareto": lambda load: ranked(sj.Poisson(load / 2), sj.Pareto(2.5, 0.6)),
     "M/M/3 with retrials": lambda load: sj.Queue(sj.Poisson(3 * load), ONE, servers=3, retrial={"rate": 1}),
+    "M/PH/2 with retrials": lambda load: sj.Queue(sj.Poisson(2 * load), MIXED, servers=2, retrial={"rate": 1}),
     "Geo/Geo/1": lambda load: sj.Queue(sj.Geometric(load / 2), sj.Geometric(0.5), time="slotted"),
     "two branches": lambda load: sj.ForkJoin(sj.Poisson(load), ONE, 2),
+    "two branches, Erlang": lambda load: sj.ForkJoin(sj.Poisson(load), ERLANG, 2),
 }
 BY_SIZE: dict[str, tuple[int, Callable[[int], sj.Model]]] = {
     "levels of MMPP/PH/2/K": (1000, lambda n: sj.Queue(bursty(2), MIXED, servers=2, capacity=n)),
     "levels of MMPP/gamma/1/K": (1000, lambda n: sj.Queue(bursty(1), sj.Gamma(2.5, 0.4), capacity=n)),
+    "levels of MMPP/lognormal/1/K": (100, lambda n: sj.Queue(bursty(0.9), sj.Lognormal(-0.5, 1), capacity=n)),
     "servers of M/M/c": (10_000, lambda n: sj.Queue(sj.Poisson(0.99 * n), ONE, servers=n)),
     "servers of Erlang A": (10_000, lambda n: sj.Queue(sj.Poisson(n), ONE, servers=n, patience=ONE)),
+    "servers of M/M/c with retrials": (
+        100,
+        lambda n: sj.Queue(sj.Poisson(0.9 * n), ONE, servers=n, retrial={"rate": 1}),
+    ),
     "population, product form": (1000, lambda n: closed(n, ONE)),
     "population, closed pair": (1000, lambda n: closed(n, ERLANG)),
 }

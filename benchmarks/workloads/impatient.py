@@ -29,4 +29,4 @@ def centre(size: str, order: int, servers: int, load: float, patience: float) ->
     return Workload("impatient", size, f"MAP({order})/M/{servers}+D, load {load}", ours, {"MAPMsG": mapmsg})
 
 
-WORKLOADS = [centre("large", 5, 200, 0.98, 0.5)]
+WORKLOADS = [centre("small", 3, 10, 0.8, 0.5), centre("large", 5, 200, 0.98, 0.5)]

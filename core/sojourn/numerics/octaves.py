@@ -43,11 +43,11 @@ def _weights(octave: int, halvings: int) -> Matrix:
     angles = (np.arange(terms) + 0.5) * (math.pi / terms)
     x = _DAMPING * 2 ** ((np.cos(angles) - 1) / 2 - octave)
     places = np.arange(-_REACH * _NODES, (_needed(octave, halvings) - 1 + _REACH) * _NODES) / _NODES + 1j
-    near = places[: 2 * _REACH * _NODES].reshape(-1, _NODES)
-    kernel = np.sinc(near) * np.exp(-((near / _WINDOW) ** 2) / 2)
-    waves = np.exp(1j * x[:, None] * np.sinh(step * places)) * np.cosh(step * places)
-    steps = waves.reshape(terms, -1, _NODES) @ kernel.T * (step / _NODES / math.pi)
-    weights = np.einsum("ijkk->ij", sliding_window_view(steps, len(kernel), axis=1))
+    near = places[: 2 * _REACH * _NODES]
+    kernel = np.sinc(near) * np.exp(-((near / _WINDOW) ** 2) / 2) * (step / _NODES / math.pi)
+    waves = np.exp(1j * np.sinh(step * places)[:, None] * x) * np.cosh(step * places)[:, None]
+    windows = sliding_window_view(waves, len(kernel), axis=0)[::_NODES]
+    weights = (windows @ kernel).T
     weights[:, 0] /= 2
     series = np.cos(np.arange(terms)[:, None] * angles) @ weights * (2 / terms)
     series[0] /= 2

@@ -74,7 +74,7 @@ class Orbit:
         """The time in a level from `starts`, if the outer states come back from above at the rates `returns`."""
         inner, outer = self.inner, self.local[self.inner :] + returns
         if self.banded is None:
-            return starts @ occupancy(outer, exits, self.arith)
+            return starts.dot(occupancy(outer, exits, self.arith))
         inwards = np.concatenate([outer[:, :inner], starts[:, :inner]]) if len(self.ups) > 1 else outer[:, :inner]
         spent = self.banded.times(inwards, exits[:inner] + self.leaving_inner)
         back, count = spent @ self.outwards, len(outer)
