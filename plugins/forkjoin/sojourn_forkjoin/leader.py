@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sojourn.numerics.arith import Arith, Matrix, Vector
+from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.linalg import kron, kron_sum, norm, stationary
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
@@ -73,10 +73,11 @@ def leader(law: Phases, poles: Vector, arith: Arith) -> Server:
 class Line:
     """An FCFS queue at such a server, by the age of the job in service, which is a fluid (Sengupta 1989).
 
-    A server in `EXTENDED` floats is solved in double and then corrected to its own digits.
+    A server in `EXTENDED` floats is solved in double and then corrected to its own digits. `pace` goes to
+    `first_returns`.
     """
 
-    def __init__(self, arrivals: Stream, server: Server, arith: Arith, tol: float) -> None:
+    def __init__(self, arrivals: Stream, server: Server, arith: Arith, tol: float, pace: Number = 9) -> None:
         eye, rising = arith.eye(arrivals.order), arrivals.order * len(server.busy)
         given = np.empty((rising + arrivals.order * len(server.idle),) * 2, dtype=server.busy.dtype)
         given[:rising, :rising], given[:rising, rising:] = kron(eye, server.busy), kron(eye, server.finish)
@@ -87,7 +88,7 @@ class Line:
         self.arrivals, self.arith, self.tol = arrivals, arith, tol
         self._finish, self._start = fluid[:rising, rising:], fluid[rising:, :rising]
         self._idle = kron_sum(arrivals.d0, self.server.idle, arith)
-        self.returns = first_returns(fluid, rising, arith)
+        self.returns = first_returns(fluid, rising, arith, pace=pace)
         self.psi = psi = self.returns.psi if fluid is given else polished(given, self.returns.psi)
         self.growth = fluid[:rising, :rising] + psi @ self._start
         """K: the density of the age x is `_entering` exp(K x)."""

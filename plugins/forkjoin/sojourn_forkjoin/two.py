@@ -69,7 +69,10 @@ def leading_line(single: Line, law: Phases, gap: float, terms: int) -> Line:
     poles = np.append(0, 1 - gap ** ((1 + np.cos(np.linspace(0, np.pi, terms)[:-1])) / 2))
     builder = _builder(single, gap)
     server = leader(Phases._make(map(builder.array, law)), builder.array(poles), builder)
-    return Line(single.arrivals, server, single.arith, single.tol)
+    # A first step between the fastest and the slowest rate saves doublings. It magnifies the rounding of eps / gap²,
+    # which has to stay small enough for one correction to repair.
+    pace = min(max(9 * math.sqrt(gap), 4e6 * single.arith.eps / gap**2), 9) if builder is EXTENDED else 9
+    return Line(single.arrivals, server, single.arith, single.tol, pace)
 
 
 def _builder(single: Line, gap: float) -> Arith:
