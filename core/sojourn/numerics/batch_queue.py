@@ -56,7 +56,7 @@ class BatchQueue:
     @lazy
     def factors(self) -> skip_free.Factors:
         blocks = walk_blocks(self.arrivals, self.service, is_slotted=self.is_slotted)
-        return skip_free.factorize(*blocks, self.arith, self._sides, self.tol / 2)
+        return skip_free.factorize(*blocks, self.arith, self._sides, self.tol)
 
     def _sides(self) -> Sides:
         arrivals, service = (Side(stream.d0, stream.d1) for stream in (self.arrivals, self.service))

@@ -55,7 +55,7 @@ def descent(blocks: qbd.Blocks, sides: Sides, tol: float) -> qbd.Descent | None:
             found, residual = _checked(blocks, sides, spectrum, nodes)  # some poles lie far from the real axis
     except (np.linalg.LinAlgError, SingularError):
         return None  # a side has no basis of eigenvectors, or several closed classes; reduction needs neither
-    return found if residual <= _WORST and 20 * found.error <= tol * (1 - spectrum.decay) else None
+    return found if residual <= _WORST and 6 * found.error <= tol * (1 - spectrum.decay) else None
 
 
 def _span(spectrum: Spectrum) -> tuple[float, float]:
@@ -133,7 +133,7 @@ def _checked(blocks: qbd.Blocks, sides: Sides, spectrum: Spectrum, nodes: int) -
     drift = max(abs(rises @ change).sum() / rises.sum(), 2 * DOUBLE.eps) * spectrum.leverage
     residual = float(largest(row_sums(sizes := abs(change))))
     share = max(residual, largest(rises @ sizes / (flows + 1e-300)))
-    error = (8 + math.sqrt(len(g)) / 2) * DOUBLE.eps + (drift + share * spectrum.memory) * (1 - spectrum.decay) / 2
+    error = (8 + math.sqrt(len(g)) / 2) * DOUBLE.eps + (drift + share * spectrum.memory) * (1 - spectrum.decay)
     found = qbd.Descent(blocks, visits, DOUBLE, iterations=nodes, error=float(error), drift=-1)
     vars(found).update(g=better, r=sides.up_times(visits))
     return found, residual

@@ -33,7 +33,7 @@ class Returns(NamedTuple):
 
 
 def first_returns(
-    generator: Matrix, rising: int, arith: Arith, *, exits: Vector | None = None, pace: int = 9
+    generator: Matrix, rising: int, arith: Arith, *, exits: Vector | None = None, pace: int = 9, is_heavy: bool = False
 ) -> Returns:
     """The minimal Ψ with T₊₋ + T₊₊ Ψ + Ψ T₋₋ + Ψ T₋₊ Ψ = 0.
 
@@ -43,21 +43,22 @@ def first_returns(
     counts, and pass it in `exits`; s may be complex, and `generator` and `exits` may be stacks.
 
     The first step lasts 8 / `pace` of the shortest mean stay. Another `pace` above 8 changes only the rounding.
+    `is_heavy` says that the drift is nearly 0, which spares a quick try that would fail.
     """
     if arith.rational:
         arith.exp(arith.one)  # refuses
     order = generator.shape[-1]
     is_chain = generator.ndim == 2 and _is_real(generator) and is_markovian(generator)
     is_chain = is_chain and (exits is None or bool(exits.min() >= 0))
-    is_hasty = is_chain and exits is None and order <= _HASTY_ORDER and arith.native
+    is_small = is_chain and exits is None and order <= _HASTY_ORDER and arith.native and not is_heavy
+    found = _Doubling(rising, order, True, arith, is_careful=False).hastily(generator, pace) if is_small else None
     # With care only the smaller side is ever inverted, so it goes first.
-    is_flipped = 2 * rising > order and not is_hasty
+    is_flipped = 2 * rising > order and not found
     small = order - rising if is_flipped else rising
     if is_flipped:
         turn = np.arange(rising, rising + order) % order
         generator, exits = generator[..., turn[:, None], turn], None if exits is None else exits[..., turn]
-    doubling = _Doubling(small, order, is_chain, arith, is_careful=not is_hasty)
-    passages, iterations, drift = doubling.run(generator, exits, pace)
+    passages, iterations, drift = found or _Doubling(small, order, is_chain, arith).run(generator, exits, pace)
     up, down = slice(small), slice(small, order)
     if is_flipped:
         up, down = down, up
@@ -88,7 +89,7 @@ class _Doubling:
     The diagonal blocks of `passages` cross the band and the other two come back. A last column, if any, is killed.
     """
 
-    def __init__(self, small: int, order: int, is_chain: bool, arith: Arith, *, is_careful: bool) -> None:
+    def __init__(self, small: int, order: int, is_chain: bool, arith: Arith, *, is_careful: bool = True) -> None:
         self.small, self.order, self.is_chain, self.arith = small, order, is_chain, arith
         self.whole_eye = arith.eye(order)
         self.eye = self.whole_eye[:small, :small]
@@ -98,21 +99,20 @@ class _Doubling:
         if not is_careful:
             self.mask = self.returning.astype(float)
 
-    def run(self, generator: Matrix, exits: Vector | None, pace: int) -> tuple[Matrix, int, float]:
-        """The last passages, the doublings, and how far the rows had drifted from a sum of 1.
+    def hastily(self, generator: Matrix, pace: int) -> tuple[Matrix, int, float] | None:
+        """`run` without the checks, which most chains do not need. A small chain spends its time in calls."""
+        with suppress(SingularError):
+            if found := self._iterate(self._first(generator, None, pace), _HASTY_DOUBLINGS):
+                sums = row_sums(found[0])
+                if (drift := norm(sums - 1)) <= _HASTY_DRIFT * self.arith.eps:
+                    return found[0] / sums[:, None], found[1], drift
+        return None
 
-        A small chain spends its time in calls, so it first tries without the checks, which most chains do not need.
-        """
+    def run(self, generator: Matrix, exits: Vector | None, pace: int) -> tuple[Matrix, int, float]:
+        """The last passages, the doublings, and how far the rows had drifted from a sum of 1."""
         if exits is not None or not self.is_chain:
             self.settled = np.concatenate([self.returning, np.ones((self.order, 1), dtype=bool)], axis=1)
             exits = generator[..., 0] * 0 if exits is None else exits
-        if not self.is_careful:
-            with suppress(SingularError):
-                if found := self._iterate(self._first(generator, exits, pace), _HASTY_DOUBLINGS):
-                    sums = row_sums(found[0])
-                    if (drift := norm(sums - 1)) <= _HASTY_DRIFT * self.arith.eps:
-                        return found[0] / sums[:, None], found[1], drift
-            self.is_careful = True
         if found := self._iterate(self._first(generator, exits, pace), MAX_DOUBLINGS):
             return *found, 0.0
         raise AccuracyError("the doubling for a fluid queue did not converge")

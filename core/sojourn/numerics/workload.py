@@ -132,10 +132,10 @@ class Fluid:
         """What Ψ leaves of the Riccati equation."""
         return self.to_down + self.each(self.generators, psi) + psi @ with_diagonal(self.down + self.to_up @ psi)
 
-    def returns(self, pace: int = 9) -> Returns:
+    def returns(self, pace: int = 9, *, is_heavy: bool = False) -> Returns:
         """Ψ of a stable queue: the falling state at the end of a busy period."""
         if self.falling > 1:
-            return first_returns(self.generator, self.rising, self.arith, pace=pace)
+            return first_returns(self.generator, self.rising, self.arith, pace=pace, is_heavy=is_heavy)
         ones = self.arith.ones((self.rising, 1))
         return Returns(ones, self.served(self.to_up), self.arith.zeros(self.rising), self.arith.eps, 0)
 

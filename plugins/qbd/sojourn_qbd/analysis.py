@@ -19,6 +19,7 @@ from sojourn_qbd.sizes import Shape, doubling_seconds, is_one_law, newton_second
 from sojourn_qbd.times import AgeTime
 
 _SMALL_LEVEL = 400  # phases of a level up to which R is always the quickest way to the number of jobs
+_HEAVY = 1e-3  # of the server's time left idle
 _LEVEL_DETAILS = ("G", "R", "pi0", "pi1", "level_probabilities")
 
 
@@ -94,7 +95,7 @@ class Analysis:
             if found := newton(fluid):
                 workload = self._workload(found.psi)
                 yield workload, 20 * rounding + 30 * _gap(workload, self._workload(found.previous)), found.iterations
-        returns = fluid.returns()
+        returns = fluid.returns(is_heavy=self.spare < _HEAVY)
         workload = self._workload(returns.psi)
         if self.is_chain:
             yield workload, rounding + returns.error, returns.iterations
