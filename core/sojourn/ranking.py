@@ -15,6 +15,7 @@ from sojourn.registry import Plugin
 
 _FIT_SECONDS = 0.5  # a coarser fit is used where a finer one would take longer than this
 _POOR_ERROR, _POOR_FIT_SECONDS = 0.03, 4.0  # but a poor fit is worth a longer wait to avoid
+_QUICK_SECONDS = 1e-3  # another method could save little more than it costs to ask for one
 _MAX_SOFTWARE_COST = 2.0  # software numbers are about 2,000 times slower than doubles, so this is an hour
 
 
@@ -112,8 +113,17 @@ class Ranking:
 
     def __init__(self, model: Model, options: Options) -> None:
         self.model, self.options, self._plugins = model, options, registry.plugins()
-        self._answers = _Answers(model.simplified(), options)
-        self._answers.ask([plugin for plugin in self._plugins if not plugin.is_brute_force])
+
+    @lazy
+    def _answers(self) -> _Answers:
+        answers = _Answers(self.model.simplified(), self.options)
+        return answers.ask([plugin for plugin in self._plugins if not plugin.is_brute_force])
+
+    def follow(self, earlier: Candidate) -> None:
+        """Takes another model's method as `best`, with nobody else asked, if it is exact and quick here too."""
+        own = _Answers(self.model, self.options).ask([earlier.plugin]).accepted.get(earlier.verdict.method)
+        if own and own.verdict.exact and own.is_chosen_freely and own.verdict.cost <= _QUICK_SECONDS:
+            vars(self)["best"] = own
 
     @lazy
     def best(self) -> Candidate | None:

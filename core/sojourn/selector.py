@@ -1,7 +1,7 @@
 """`solve` and `methods`: one ranking serves both, so they cannot disagree."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -45,10 +45,27 @@ def solve(model: Model, **keywords: Any) -> Result:
     return _solve(model, checked_options(model, keywords))
 
 
+def solver_of_alike(**keywords: Any) -> Callable[[Model], Result]:
+    """A `solve` for many similar models, which spares choosing again among quick exact methods."""
+    chosen: dict[tuple[object, ...], Candidate] = {}
+
+    def solve_one(model: Model) -> Result:
+        ranking, key = Ranking(model, checked_options(model, keywords)), (model.kind, model.features)
+        if key in chosen:
+            ranking.follow(chosen[key])
+        result = _solve_ranked(ranking)
+        if ranking.best and ranking.best.verdict.exact:
+            chosen[key] = ranking.best
+        return result
+
+    return solve_one
+
+
 def methods(model: Model, **keywords: Any) -> Verdicts:
     """Every method's verdict on a model, best first. It takes the keywords of `solve`, and solves nothing."""
     options = checked_options(model, keywords)
-    ranking = _ranking(model, options)
+    ranking = Ranking(model, options)
+    _check_names(ranking)
     verdicts = [candidate.verdict for candidate in ranking.applicable] + ranking.refusals
     verdicts = [verdict for verdict in verdicts if options.method in (None, verdict.method)]
     try:
@@ -88,19 +105,22 @@ def _check_stable(model: Model, options: Options) -> None:
         model.check_stable()
 
 
-def _ranking(model: Model, options: Options) -> Ranking:
+def _check_names(ranking: Ranking) -> None:
     """Refuses a method's name that no plugin has, and a setting that the best method does not know."""
-    ranking = Ranking(model, options)
-    if best := ranking.best:
-        for name in (name for name in options.settings if name not in best.verdict.settings):
+    if (best := ranking.best) and ranking.options.settings:
+        for name in (name for name in ranking.options.settings if name not in best.verdict.settings):
             raise unknown(
                 f"setting of method {best.verdict.method!r}:", name, sorted(best.verdict.settings), "settings"
             )
-    return ranking
 
 
 def _solve(model: Model, options: Options) -> Result:
-    ranking = _ranking(model, options)
+    return _solve_ranked(Ranking(model, options))
+
+
+def _solve_ranked(ranking: Ranking) -> Result:
+    model, options = ranking.model, ranking.options
+    _check_names(ranking)
     _check_stable(model, options)
     if (best := ranking.best) is None:
         raise _no_method(ranking)
@@ -135,7 +155,8 @@ def _attempts(best: Candidate, ranking: Ranking) -> Iterator[Attempt]:
     options = ranking.options
     yield _attempt(best, options, options.arith)
     for other in ranking.applicable if best.solves_form_exactly and options.method is None else ():
-        if other is not best and other.is_chosen_freely and other.solves_form_exactly and other.fit is best.fit:
+        is_other = other.verdict.method != best.verdict.method
+        if is_other and other.is_chosen_freely and other.solves_form_exactly and other.fit is best.fit:
             known = {name: value for name, value in options.settings.items() if name in other.verdict.settings}
             yield _attempt(other, options._replace(settings=known), options.arith)
 

@@ -10,6 +10,7 @@ import pytest
 import sojourn as sj
 from sojourn import registry
 from sojourn.numerics.distributions import TimeMoments
+from sojourn.selector import solver_of_alike
 
 MM1 = sj.Queue(sj.Poisson(0.5), sj.Exponential(1))
 
@@ -222,3 +223,19 @@ def test_threads_keep_their_own_precision():
     with ThreadPoolExecutor(6) as pool:
         together = list(pool.map(read, names))
     assert together == list(map(read, names))
+
+
+def test_alike_models_keep_a_method_only_while_it_is_exact_and_quick(only):
+    class ByLoad(Fake):
+        @sj.hookimpl
+        def applicable(self, model):
+            return self.verdict._replace(**{0.6: {"cost": 10.0}, 0.7: {"exact": False}}.get(model.arrival.rate, {}))
+
+    first = ByLoad("first", {"throughput": 1.0}, cost=1e-5)
+    only(first, Fake("second", {"throughput": 2.0, "utilization": 0.5}, cost=0.1))
+    for rate, method in [(0.4, "first"), (0.6, "second"), (0.7, "second")]:
+        solve = solver_of_alike()
+        assert solve(MM1).method == "first"
+        result = solve(sj.Queue(sj.Poisson(rate), sj.Exponential(1)))
+        assert result.method == method
+        assert result.utilization == 0.5  # the other exact methods still stand in

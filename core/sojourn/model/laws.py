@@ -177,9 +177,11 @@ class Hyperexponential(Law):
         return int(np.count_nonzero(self.probabilities))
 
     def _phases(self, arith: Arith) -> Phases:
-        used = self.probabilities > 0
+        used = slice(None) if self.order == len(self.rates) else self.probabilities > 0
         initial, rates = arith.array(self.probabilities[used]), arith.array(self.rates[used])
-        return Phases(initial / initial.sum(), arith.eye(len(rates)) * -rates, rates)
+        generator = arith.zeros((len(rates), len(rates)))
+        generator.ravel()[:: len(rates) + 1] = -rates
+        return Phases(initial / sum(initial.tolist()), generator, rates)
 
     def scaled(self, factor: Written) -> Self:
         return self.replace(rates=multiplied(self.rates, 1 / exact(factor)))

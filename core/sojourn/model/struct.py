@@ -45,7 +45,7 @@ class Struct:
 
     def given(self) -> dict[str, Any]:
         """The keys that differ from their defaults, with their values."""
-        pairs = ((field, getattr(self, field.name)) for field in attrs.fields(type(self)))
+        pairs = ((field, getattr(self, field.name)) for field in self.__attrs_attrs__)
         return {field.alias: value for field, value in pairs if not _is_default(value, field.default)}
 
     def replace(self, **changes: Any) -> Self:
@@ -109,7 +109,9 @@ def per_arith(method: Callable[[S, Arith], T]) -> Callable[..., T]:
     @wraps(method)
     def kept(self: S, arith: Arith = DOUBLE) -> T:
         known, key = self.__dict__, in_double if arith is DOUBLE else f"{method.__name__} in {arith.name}"
-        if key not in known:
+        if key not in known and arith is DOUBLE:
+            known[key] = method(self, arith)
+        elif key not in known:
             with arith.active():
                 known[key] = method(self, arith)
         value: T = known[key]

@@ -4,14 +4,15 @@ Every iterate is a matrix of probabilities, and its rows are kept summing to 1 (
 That does the work of a shift at loads near 1 and, unlike a shift, leaves small entries their digits.
 """
 
-from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from sojourn.errors import AccuracyError
-from sojourn.numerics.arith import Arith, Matrix, SingularError, Vector
-from sojourn.numerics.linalg import is_markovian, least, norm, occupancy, row_sums
+from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Vector
+from sojourn.numerics.linalg import is_markovian, largest, least, occupancy, row_sums
 
 MAX_DOUBLINGS = 1200  # each halves the distance to a null drift, so this is beyond the digits of any arithmetic
 _HUGE = 1e60
@@ -51,7 +52,7 @@ def first_returns(
     is_chain = generator.ndim == 2 and _is_real(generator) and is_markovian(generator)
     is_chain = is_chain and (exits is None or bool(exits.min() >= 0))
     is_small = is_chain and exits is None and order <= _HASTY_ORDER and arith.native and not is_heavy
-    found = _Doubling(rising, order, True, arith, is_careful=False).hastily(generator, pace) if is_small else None
+    found = _hastily(generator, rising, pace) if is_small else None
     # With care only the smaller side is ever inverted, so it goes first.
     is_flipped = 2 * rising > order and not found
     small = order - rising if is_flipped else rising
@@ -83,81 +84,91 @@ def _is_real(matrix: Matrix) -> bool:
     return all(type(entry.real) is type(entry) for entry in matrix.flat)
 
 
+@lru_cache(maxsize=64)
+def _masks(small: int, order: int) -> tuple[Matrix, Matrix, Matrix]:
+    """The identity, 1 where passages come back, and the sums of either crossing as rows over flat passages."""
+    is_small = np.arange(order) < small
+    crossings = [np.outer(side, side).ravel() for side in (is_small, ~is_small)]
+    return np.eye(order), (is_small[:, None] != is_small).astype(float), np.array(crossings, dtype=float)
+
+
+def _paces(generator: Matrix, small: int, pace: int) -> tuple[Vector, Vector]:
+    """For the Cayley transform of a chain, which may step each side at its own pace. That saves doublings."""
+    stays = generator.diagonal().tolist()
+    first, second, large = min(stays[:small]), min(stays[small:]), len(stays) - small
+    first, second = -8 / (pace * (first or second)), -8 / (pace * (second or first))
+    return np.array([first] * small + [second] * large), np.array([second] * small + [first] * large)
+
+
+def _hastily(generator: Matrix, small: int, pace: int) -> tuple[Matrix, int, float] | None:
+    """The doubling as it is defined, without checks on the way. A small chain spends its time in calls."""
+    (eye, returning, crossings), (own, other) = _masks(small, len(generator)), _paces(generator, small, pace)
+    # The transpose needs no pivoting, which would mix rows.
+    inner, outer, back, across = generator * other, eye + generator * own, 0.0, eye
+    for iteration in range(_HASTY_DOUBLINGS):
+        _, _, inverse, info = lapack.dgesv((eye - inner).T, eye, True)
+        if info:
+            return None
+        passages = across.dot(inverse.T.dot(outer))
+        passages += back
+        inner = back = passages * returning
+        outer = across = passages - back
+        if min(passages.item(0), passages.item(small, small)) <= DOUBLE.eps:
+            returns = back[back > 0]
+            if len(returns) and min(crossings.dot(across.ravel()).tolist()) <= DOUBLE.eps * least(returns):
+                sums = row_sums(passages)
+                drift = float(largest(abs(sums - 1)))
+                return (passages / sums[:, None], iteration, drift) if drift <= _HASTY_DRIFT * DOUBLE.eps else None
+    return None
+
+
 class _Doubling:
     """The chances of leaving a band of levels, as the band doubles.
 
     The diagonal blocks of `passages` cross the band and the other two come back. A last column, if any, is killed.
     """
 
-    def __init__(self, small: int, order: int, is_chain: bool, arith: Arith, *, is_careful: bool = True) -> None:
+    def __init__(self, small: int, order: int, is_chain: bool, arith: Arith) -> None:
         self.small, self.order, self.is_chain, self.arith = small, order, is_chain, arith
         self.whole_eye = arith.eye(order)
         self.eye = self.whole_eye[:small, :small]
         self.returning = self.settled = np.zeros((order, order), dtype=bool)
         self.returning[:small, small:] = self.returning[small:, :small] = True
-        self.is_careful = is_careful
-        if not is_careful:
-            self.mask = self.returning.astype(float)
-
-    def hastily(self, generator: Matrix, pace: int) -> tuple[Matrix, int, float] | None:
-        """`run` without the checks, which most chains do not need. A small chain spends its time in calls."""
-        with suppress(SingularError):
-            if found := self._iterate(self._first(generator, None, pace), _HASTY_DOUBLINGS):
-                sums = row_sums(found[0])
-                if (drift := norm(sums - 1)) <= _HASTY_DRIFT * self.arith.eps:
-                    return found[0] / sums[:, None], found[1], drift
-        return None
 
     def run(self, generator: Matrix, exits: Vector | None, pace: int) -> tuple[Matrix, int, float]:
         """The last passages, the doublings, and how far the rows had drifted from a sum of 1."""
         if exits is not None or not self.is_chain:
             self.settled = np.concatenate([self.returning, np.ones((self.order, 1), dtype=bool)], axis=1)
             exits = generator[..., 0] * 0 if exits is None else exits
-        if found := self._iterate(self._first(generator, exits, pace), MAX_DOUBLINGS):
-            return *found, 0.0
+        passages = self._first(generator, exits, pace)
+        for iteration in range(1, MAX_DOUBLINGS):
+            passages = self._doubled(passages)
+            passages = passages / row_sums(passages)[:, None] if self.is_chain else conserved(passages)
+            if (iteration > 4 and self._has_crossed(passages)) if self.is_chain else self._has_faded(passages):
+                return passages, iteration, 0.0
         raise AccuracyError("the doubling for a fluid queue did not converge")
 
-    def _iterate(self, passages: Matrix, most: int) -> tuple[Matrix, int] | None:
-        for iteration in range(1, most):
-            passages = self._doubled(passages)
-            if self.is_careful:
-                passages = passages / row_sums(passages)[:, None] if self.is_chain else conserved(passages)
-            if (iteration > 4 and self._has_crossed(passages)) if self.is_chain else self._has_faded(passages):
-                return passages, iteration
-        return None
-
     def _first(self, generator: Matrix, exits: Vector | None, pace: int) -> Matrix:
-        """The Cayley transform. A chain may step each side at its own pace, which saves doublings."""
+        """The Cayley transform."""
         if self.is_chain:
-            stays = generator.diagonal().tolist()
-            first, second = min(stays[: self.small]), min(stays[self.small :])
-            first, second = -8 / (pace * (first or second)), -8 / (pace * (second or first))
-            small, large = self.small, self.order - self.small
-            own, other = np.array([first] * small + [second] * large), np.array([second] * small + [first] * large)
+            own, other = _paces(generator, self.small, pace)
+            both = own[0] + other[0]
         else:
-            first = second = 8 / (pace * abs(generator).max(axis=(-2, -1), keepdims=True))
-            own = other = first
+            own = other = 8 / (pace * abs(generator).max(axis=(-2, -1), keepdims=True))
+            both = 2 * own
         outer = self.whole_eye + generator * own
         if exits is not None:
-            outer = np.concatenate([outer, exits[..., None] * (first + second)], axis=-1)
+            outer = np.concatenate([outer, exits[..., None] * both], axis=-1)
         return self._absorbed(self.whole_eye, generator * other, outer)
 
     def _absorbed(self, eye: Matrix, inner: Matrix, outer: Matrix) -> Matrix:
         """(I - inner)⁻¹ outer, whose rows sum to 1."""
-        arith = self.arith
         if not self.is_chain:
-            return arith.solve(eye - inner, outer)
-        if self.is_careful:
-            return occupancy(inner, row_sums(outer), arith) @ outer
-        return arith.solve(eye - inner.T, eye).T.dot(outer)  # the transpose needs no pivoting, which mixes rows
+            return self.arith.solve(eye - inner, outer)
+        return occupancy(inner, row_sums(outer), self.arith) @ outer
 
     def _doubled(self, passages: Matrix) -> Matrix:
         small, order = self.small, self.order
-        if not self.is_careful:
-            # The step as it is defined. The rest of this function only spares the work on its blocks of zeros.
-            back = passages * self.mask
-            across = passages - back
-            return back + across.dot(self._absorbed(self.whole_eye, back, across))
         paths = passages[..., small:order] @ passages[..., small:, :]
         loops = paths[..., :small, :small].copy()
         paths[..., :small, :small] = passages[..., :small, :small]

@@ -1,7 +1,7 @@
 """One desk, solved through the selector."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -11,7 +11,7 @@ import numpy as np
 
 from sojourn import selector
 from sojourn.errors import AccuracyError, NoMethodError, UnstableError
-from sojourn.model import Law
+from sojourn.model import Law, Model
 from sojourn.numerics.arith import DOUBLE, Vector
 from sojourn.numerics.distributions import Atoms, Variable
 from sojourn.numerics.journeys import Walk, journey
@@ -38,11 +38,11 @@ def _quick_first(candidates: Iterator[StandIn]) -> Iterator[StandIn]:
     yield from slow
 
 
-def _solved(desk: Desk, candidates: Iterator[StandIn]) -> tuple[StandIn, Result]:
+def _solved(desk: Desk, candidates: Iterator[StandIn], solve: Callable[[Model], Result]) -> tuple[StandIn, Result]:
     failures = []
     for stand_in in candidates if desk.is_plain else _quick_first(candidates):
         try:
-            return stand_in, selector.solve(stand_in.queue, tol=_TOL)
+            return stand_in, solve(stand_in.queue)
         except NoMethodError as refusal:
             failures.append(refusal)
         except UnstableError as error:
@@ -79,8 +79,8 @@ class Answer:
         firsts = {row: next(own) for row, own in candidates.items()}
         for stand_in in firsts.values():
             stand_in.queue.arrival_rates()  # which the queue keeps for its solve
-        desks = traffic.layout.desks
-        solved = {row: _solved(desks[row], chain([firsts[row]], own)) for row, own in candidates.items()}
+        desks, solve = traffic.layout.desks, selector.solver_of_alike(tol=_TOL)
+        solved = {row: _solved(desks[row], chain([firsts[row]], own), solve) for row, own in candidates.items()}
         return {row: cls(traffic, row, feed, *solved[row]) for row, feed in feeds.items()}
 
     def __init__(self, traffic: Traffic, row: int, feed: Feed, stand_in: StandIn, result: Result) -> None:

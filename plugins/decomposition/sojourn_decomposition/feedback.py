@@ -17,7 +17,7 @@ def circulated(moves: Matrix, injections: Matrix) -> Matrix:
     if stops >= _FEW_STOPS:
         is_link = moves.any(axis=0)
         (targets, sources), back = np.nonzero(np.tril(is_link, -1)), np.flatnonzero(np.triu(is_link).any(axis=0))
-        if 2 * len(back) <= stops and len(targets) <= _MOST_LINKS * stops:
+        if 3 * len(back) <= 2 * stops and len(targets) <= _MOST_LINKS * stops:
             flows = np.empty((stops, len(moves), causes + len(back)), dtype=complex)
             flows[:, :, :causes] = injections.swapaxes(0, 1)
             flows[:, :, causes:] = (moves[:, :, back] * (np.arange(stops)[:, None] <= back)).swapaxes(0, 1)

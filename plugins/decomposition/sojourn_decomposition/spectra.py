@@ -37,6 +37,13 @@ def _quadrature(count: int) -> tuple[Vector, Matrix, Vector]:
     return np.exp(_STEP * np.arange(1 - count, 1)), rule, np.eye(count)[:, -1:]
 
 
+def _power(gain: Matrix) -> Matrix:
+    """The squared modulus, without the square root that `abs` would take."""
+    power = np.square(gain.real)
+    power += np.square(gain.imag)
+    return power
+
+
 def _service_burst(desk: Desk, law: Moments) -> Burst:
     if len(desk.services) == 1 and not desk.services[0].is_renewal:
         return burst_of(desk.services[0])
@@ -216,13 +223,13 @@ class Spectra:
         layout, desks, outside, mixed = self.layout, len(self.pace), self._entries.shape[1], self._mixed
         passed = slow = self.crowding * (self.response(self._turns, _SLOWER) - 1.0) + 1.0
         # A queue is not linear: some of its input's excess comes out again without keeping step with it.
-        scattered, barriers = slow.real - np.square(abs(slow)), 0.0
+        scattered, barriers = slow.real - _power(slow), 0.0
         if layout.sheds:
             passed, scattered = self._absorbing * slow, self._absorbing**2 * scattered
             barriers = 4 / 3 * self._absorbing * (1 - self._absorbing) * slow.real
         self.stop_gains = self._gains(passed)
         self.gains = gains = self.stop_gains if len(layout.stops) == desks else self.work @ self.stop_gains
-        power, busy = np.square(abs(gains[:, :, : outside + desks])), self._busy * (1.0 - passed.real)
+        power, busy = _power(gains[:, :, : outside + desks]), self._busy * (1.0 - passed.real)
         noise = self._lasting * (busy * self.service[0] - barriers)
         parts = power * np.concatenate([self._powers, noise], axis=1)[:, None, :]
         tilts = gains[:, :, outside + desks :]
@@ -239,12 +246,12 @@ class Spectra:
         opened = 1.0 / (passed * loop + 1.0)
         kept = 1.0 - loop * opened
         self.escaping = np.maximum(kept.real, 1e-9)
-        self._scale = np.square(abs(opened)) / (self.escaping * self.traffic.totals)
+        self._scale = _power(opened) / (self.escaping * self.traffic.totals)
         self.arriving = (total * unechoed - own) * self._scale
         if by_cause:
             self.parts = closed * (unechoed * self._scale)[:, :, None]
             np.einsum("fdd->fd", self.parts[:, :, outside:])[:] -= own * self._scale
-        self.returning = (np.minimum(np.square(abs(kept)) / self.escaping, 1.5) - 1.0) * self.service[0] * self._rhythm
+        self.returning = (np.minimum(_power(kept) / self.escaping, 1.5) - 1.0) * self.service[0] * self._rhythm
         if len(mixed):
             back = tilts[:, mixed, np.arange(len(mixed))] * opened[:, mixed]
             self.returning[:, mixed] += 2 * back.real / self.traffic.totals[mixed]
