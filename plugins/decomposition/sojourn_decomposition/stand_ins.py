@@ -66,7 +66,8 @@ class Variability:
 
     def __call__(self, felt: Any) -> Any:
         linear = felt * self._slope + self._calm
-        return (linear * linear + self._bend) ** 0.5 + linear
+        size = abs(linear)  # √(linear² + bend) + linear, in a form that cannot round to 0
+        return self._bend / ((linear * linear + self._bend) ** 0.5 + size) + (size + linear)
 
 
 def crowding(load: Any, servers: Any) -> Any:
