@@ -16,7 +16,7 @@ from sojourn.model.source import Source
 from sojourn.model.station import Facility, service_key
 from sojourn.model.struct import keyed, per_arith
 from sojourn.model.values import TABLE, Written
-from sojourn.numerics.arith import DOUBLE, Arith, Number
+from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Number
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.streams import Stream
 
@@ -91,6 +91,12 @@ class Queue(Facility, Model):
         """The work offered over the work that the station does when crowded; at a delay station, the work offered."""
         with arith.active():
             return arith.number(sum(self.offered_work(arith).values()) / stability.top_speed(self, arith))
+
+    def cycles(self) -> list[Matrix]:
+        """The generators of the phases of the arrivals, and of each service at its least and its highest speed."""
+        paces = {1.0} if self.speeds is None else {float(self.speeds.min()) / self.servers, float(self.speeds.max())}
+        timed = [(source, 1.0) for source in self.sources] + [(law, pace) for law in self.services for pace in paces]
+        return [pace * (source.stream().d0 + source.stream().d1) for source, pace in timed if source.order > 2]
 
     @lazy
     def features(self) -> frozenset[Feature]:

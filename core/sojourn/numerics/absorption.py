@@ -6,13 +6,14 @@ Where all three are slow, a projection on a few exponentials first settles what 
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.averages import StagedTime
+from sojourn.numerics.bromwich import Tone
 from sojourn.numerics.distributions import Count, Time, Unavailable
 from sojourn.numerics.krylov import ORDERS, Projection
 from sojourn.numerics.lazy import lazy
@@ -22,6 +23,7 @@ from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.quantiles import time_quantiles
 from sojourn.numerics.sparse_chain import SparseChain
 from sojourn.numerics.stacks import occupancies
+from sojourn.numerics.tones import cycle_tones
 
 MAX_SECONDS = 120
 _MAX_ENTRIES = 1e8
@@ -117,9 +119,13 @@ class _Jumps(Count):
 
 
 class AbsorptionTime(Time):
-    """The time until `chain` ends. States with nearby numbers are eliminated together, from the last to the first."""
+    """The time until `chain` ends. States with nearby numbers are eliminated together, from the last to the first.
 
-    def __init__(self, chain: SparseChain, tol: float) -> None:
+    `cycles` gives generators of the phases that drive it. Where one is nearly a clock, the time's tail ripples.
+    """
+
+    def __init__(self, chain: SparseChain, tol: float, cycles: Callable[[], Iterable[Matrix]] = tuple) -> None:
+        self._cycles = cycles
         self.chain, self.arith, self.tol, self.order = chain, chain.arith, tol, len(chain.exits)
         self._width = min(32 if self.arith.native else 2, self.order)
         self._columns = [self.arith.ones(self.order)]
@@ -189,7 +195,14 @@ class AbsorptionTime(Time):
             positive=chain.initial.sum(),
             decay=(previous / column).min(),
             tol=self.tol,
+            tones=self._tones,
         )
+
+    @lazy
+    def _tones(self) -> list[Tone]:
+        """Slower speeds and the weight of long stays only lower the frequencies, and make the ripples last longer."""
+        found = (tone for generator in self._cycles() for tone in cycle_tones(generator, self.tol))
+        return [Tone(frequency, 2 * until, is_bound=True) for frequency, until, _ in found]
 
     @lazy
     def _band(self) -> tuple[int, int]:
@@ -238,10 +251,13 @@ class AbsorptionTime(Time):
             return "_dense", 0
         steps = float(self._rate) * min(float(farthest), 800 * float(self._slowest)) + 60
         up, down = self._band
+        terms = max(
+            [60 * arith.digits, *(4 * tone.frequency * min(float(farthest), tone.until) for tone in self._tones)]
+        )
         costs = {
             "_dense": (arith.digits + math.log2(steps)) * order**3 * flop if order <= _MAX_DENSE else math.inf,
             "_uniformized": steps * (1e-5 + (len(self.chain.rates) + 3 * order) * touch),
-            "_inverted": 60 * arith.digits * order * (150 * touch + 10 * (up + 8) * min(down + 8, 64 + up) * flop),
+            "_inverted": terms * order * (150 * touch + 10 * (up + 8) * min(down + 8, 64 + up) * flop),
         }
         route = min(costs, key=lambda name: costs[name] / (4 if name in self.__dict__ else 1))
         return route, costs[route]
@@ -251,7 +267,7 @@ class AbsorptionTime(Time):
         entries = self.order * ORDERS[-1]
         projecting = 0.02 + 4e-7 * entries
         is_worth = seconds > projecting and (route not in self.__dict__ or route == "_uniformized")
-        if not (self.arith.native and entries < _MAX_ENTRIES / 4 and is_worth):
+        if not (self.arith.native and entries < _MAX_ENTRIES / 4 and is_worth) or self._tones:
             return self._by_route(farthest, name, *points)
         projection = self._projection(farthest)
         found, is_settled, reach = projection.read(name, points, lambda x: self._cheapest(x)[1] < projecting / 2)

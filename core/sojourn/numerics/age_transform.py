@@ -16,6 +16,7 @@ from sojourn.numerics.distributions import Time
 from sojourn.numerics.inversion import InvertedTime
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.linalg import occupancy
+from sojourn.numerics.tones import cycle_tones
 
 
 class LongBatchTime(Time):
@@ -96,6 +97,7 @@ class LongBatchTime(Time):
             positive=(self.ages.start * self.closing).sum() / self.ages.rate,
             decay=self.arith.number(max(-np.linalg.eigvals(slowed).real.max() * 0.9999, 0.0)),
             tol=self.queue.tol,
+            tones=cycle_tones(service.d0 + service.d1, self.queue.tol),
         )
 
     @lazy

@@ -24,6 +24,7 @@ _MAX_SOFTWARE_TERMS = 2**13
 _BATCH = 4096  # points in one call of a transform, which bounds its memory
 _FIRST_LATTICE_BAND = 16
 _MOVES_RIGHT, _MOVES_LEFT = 2, 6
+_LATE = np.arange(13, 29)  # 32nds of the period
 _CHECK = 0.75  # the series is compared with one filtered at this share of its terms
 
 
@@ -75,10 +76,11 @@ class Estimate(NamedTuple):
 
 
 class Tone(NamedTuple):
-    """A function may ripple at about this angular `frequency`, for x up to `until`."""
+    """A function may ripple at about this angular `frequency`, for x up to `until`; if `is_bound`, at any below it."""
 
     frequency: float
     until: float
+    is_bound: bool = False
 
 
 def _tabled(rows: Matrix) -> Matrix:
@@ -128,10 +130,21 @@ class _Band:
         self._table, self._first_terms = _tabled(weights * values), self._first_terms or terms
         noise = errors * weights[0]
         self._noise = noise.max() + noise.sum() / self._table.shape[1]
-        # Just before the period ends, the series shows how much of the function wraps around.
-        seen, unsettled = self._sums(self._table, arith.array([7]) * self.period / 8)[:, 0]
-        self._wrapped = 4 * abs(arith.real(seen)) * arith.exp(-self.damping * self.period / 8)
-        self._is_settled = abs(unsettled) <= abs(arith.real(seen)) + 8 * self._noise
+        self._wrapped, self._is_settled = self._wrapping()
+
+    def _wrapping(self) -> tuple[Number, bool]:
+        """How much of the function wraps around, from the series late in the period, and whether that has converged.
+
+        A tail that falls in long steps is far from level once its decay is taken out, so one point would not do.
+        """
+        arith = self.inverse.arith
+        late = arith.array(_LATE) * self.period / 32
+        seen, unsettled = self._sums(self._table, late)
+        seen = abs(arith.real(seen))
+        levels = seen * arith.exp(self.damping * (late - self.period))
+        before, after = levels[: len(late) // 2].max(), levels[len(late) // 2 :].max()
+        rise = min(after / before, arith.exp(min(self.decay * self.period / 4, 30))) if after > before > 0 else 1
+        return 4 * max(before, after) * rise * arith.sqrt(rise), abs(unsettled[-1]) <= seen[-1] + 8 * self._noise
 
     def _sums(self, table: Matrix, x: Vector) -> Matrix:
         arith, width = self.inverse.arith, table.shape[1]
@@ -159,7 +172,8 @@ class _Band:
         cut = 3 * abs(sums[1]) * growth
         for tone in self.inverse.tones:  # both filters remove a high one, so their difference cannot show it
             if 2 * tone.frequency > self.terms * self.spacing and x.min() < tone.until:
-                cut = cut + 3 * self._ripple(tone, x) * growth
+                unseen = np.where(x < tone.until, math.inf, 0) if tone.is_bound else 3 * self._ripple(tone, x) * growth
+                cut = cut + unseen
         if not self._is_settled:  # what seems to wrap around may only be truncation
             cut, wrapped = cut + wrapped, 0 * wrapped
         return arith.real(sums[0]) * growth, cut, self._noise * growth, wrapped

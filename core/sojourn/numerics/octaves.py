@@ -123,7 +123,7 @@ class Octaves:
         values, errors = np.zeros(len(x)) if known is None else known.copy(), np.zeros(len(x))
         poor, early = np.ones(len(x), dtype=bool), x <= self.onset / _DAMPING
         late = ~early
-        for frequency, until in self.bands.tones:
+        for frequency, until, _ in self.bands.tones:
             late &= (x * frequency < _SEEN) | (x > until)
         for is_early, side in ((True, early), (False, late)):
             if side.any() and (line := self._line(x[side], is_early=is_early)):

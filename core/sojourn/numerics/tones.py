@@ -1,17 +1,18 @@
-"""The frequencies at which a sum of many nearly constant services ripples, as a busy period does."""
+"""The frequencies at which a sum of many nearly constant times ripples, as a busy period or a long batch does."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from sojourn.numerics.arith import Number
+from sojourn.numerics.arith import Matrix, Number
 from sojourn.numerics.bromwich import Tone
 from sojourn.numerics.distributions import Atoms, Time
 from sojourn.numerics.transforms import spectrum
 
 _STEP, _POINTS = 0.25, 420  # in units of the mean, this covers sixteen harmonics
-_FAINT = 0.2  # a peak below this fades within the ten periods that an inversion sees by itself
+_SEEN_PERIODS = 10  # an inversion sees these by itself
+_FAINT = 0.2  # a peak below this has faded by then
 
 
 def tones(rates: Sequence[Number], laws: Sequence[Time], decay: float, tol: float) -> list[Tone]:
@@ -35,3 +36,22 @@ def tones(rates: Sequence[Number], laws: Sequence[Time], decay: float, tol: floa
             found.append(Tone((at + 1 + offset) * _STEP / float(mean), until))
             highest = 1.01 * peak
     return found
+
+
+def batch_tones(rates: Sequence[Number], laws: Sequence[Time], longest: int, tol: float) -> list[Tone]:
+    """Those of a job's wait for the others of a batch of up to `longest`. The rest of a service smooths all else."""
+    found = tones(rates, laws, 0, tol) if longest > _SEEN_PERIODS / 2 else []
+    end = 2.0 * longest * max(float(law.moment(1)) for law in laws) if found else 0
+    return [tone._replace(until=min(tone.until, end)) for tone in found]
+
+
+def cycle_tones(generator: Matrix, tol: float) -> list[Tone]:
+    """Those of a chain of phases that goes round nearly like a clock: its eigenvalues near the imaginary axis."""
+    values = np.linalg.eigvals(generator.astype(float))
+    fadings, frequencies = np.maximum(values.real.max() - values.real, 1e-300), values.imag
+    lasting = np.flatnonzero(fadings * 2 * math.pi * _SEEN_PERIODS < -math.log(tol) * frequencies)
+    found: dict[int, Tone] = {}
+    for at in lasting[fadings[lasting].argsort()]:  # of frequencies within 1%, the longest lasting
+        tone = Tone(float(frequencies[at]), -2 * math.log(tol) / float(fadings[at]))
+        found.setdefault(round(100 * math.log(tone.frequency)), tone)
+    return list(found.values())

@@ -91,7 +91,8 @@ def _gamma(law: GammaTime, s: Vector) -> Spectrum:
     arith, z = law.arith, law.unit * s
     logarithm = arith.log(1 + z)
     if arith.native and law.shape > 8:  # numpy's complex log1p loses the digits that a large shape magnifies
-        logarithm = np.log1p(z.real * (2 + z.real) + z.imag**2) / 2 + 1j * logarithm.imag
+        near = abs(z) < 0.5
+        logarithm.real[near] = np.log1p((z.real * (2 + z.real) + z.imag**2)[near]) / 2
     value, radius = arith.exp(-law.shape * logarithm), 1 / (law.unit * max(law.shape, 1))
     return _by_series(value, s, law.moment(1), radius, lambda k: law.unit * (law.shape + k - 1) / k, arith)
 

@@ -15,6 +15,7 @@ from sojourn.numerics.law_integrals import poisson_table
 from sojourn.numerics.quadrature import light_tail_rate
 from sojourn.numerics.series import moment_series
 from sojourn.numerics.shapes import ShiftedTime
+from sojourn.numerics.tones import batch_tones
 from sojourn.numerics.transforms import spectrum_above
 from sojourn_finite.service import least_atom
 from sojourn_finite.waits import Wait
@@ -101,6 +102,7 @@ def _inverted(wait: Wait, own: Time, moment: Callable[[int], Number]) -> Time:
         tol=wait.tol,
         rough=rough,
         atoms=kinks.jumps(rough),
+        tones=batch_tones(list(service.weights), service.laws, len(wait.places), wait.tol),
     )
     time.upper = service.upper * (wait.services.room - 1) + own.upper - own.lower
     return time

@@ -116,7 +116,7 @@ class Levelled(Steady):
         def build(missing: float) -> Cut:
             levels, above, below = self.finite_levels(missing)
             job = TaggedJob(self.blocks, levels, self.crowd, job_class, own, self.has_steady_pace)
-            return Cut(AbsorptionTime(job.chain(away), self.tol), above, below)
+            return Cut(AbsorptionTime(job.chain(away), self.tol, self.queue.cycles), above, below)
 
         return DeepeningTime(build, self.arith, self.tol)
 

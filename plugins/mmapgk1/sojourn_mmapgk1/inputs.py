@@ -7,9 +7,11 @@ import numpy as np
 from sojourn.model import Queue
 from sojourn.model.closed_forms import closed_form
 from sojourn.numerics.arith import Arith, Matrix, Number
+from sojourn.numerics.bromwich import Tone
 from sojourn.numerics.distributions import Time
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.linalg import is_markovian
+from sojourn.numerics.tones import batch_tones
 
 
 class JobClass(NamedTuple):
@@ -51,6 +53,11 @@ class Inputs:
                 total[: len(stack)] += stack
             merged.append(total)
         return merged
+
+    def tones(self, tol: float) -> list[Tone]:
+        """The ripples of a wait for the others of a batch."""
+        parts = (batch_tones([1], [self.laws[job.law]], len(job.marks), tol) for job in self.classes)
+        return list(dict.fromkeys(tone for part in parts for tone in part))
 
     @lazy
     def stacked(self) -> Matrix:

@@ -171,6 +171,7 @@ class Delay:
             span=8 if self.arith.native and self.inputs.order < 4 else 4,  # for few phases, calls cost more than points
             density_rough=(lambda: self._rough(spreads=True)) if self.with_service else None,
             atoms=kinks.jumps(rough),
+            tones=[] if self.arith.rational else self.inputs.tones(self.workload.tol),
         )
         return ShiftedTime(inverted, self.shift) if self.shift else inverted
 

@@ -23,11 +23,12 @@ def follow(blocks: OrbitBlocks, levels: Levels, job_class: int | None, name: str
     if not staying.initial.any():
         return Atoms.at(0, blocks.arith), blocks.arith.one
     job.let_abandon()
-    time = AbsorptionTime(job.builder.chain(at_zero), tol)
+    time = AbsorptionTime(job.builder.chain(at_zero), tol, blocks.queue.cycles)
     if name != "served_waiting_time":
         return time, None
     chance = time.accumulated(staying.exits)
-    return AbsorptionTime(time.chain.given(staying.exits, chance), tol), staying.at_zero + staying.initial @ chance
+    served = AbsorptionTime(time.chain.given(staying.exits, chance), tol, blocks.queue.cycles)
+    return served, staying.at_zero + staying.initial @ chance
 
 
 class _Job:

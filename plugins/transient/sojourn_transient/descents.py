@@ -5,16 +5,19 @@ quadratic equation where the rows repeat, and follows level by level below. The 
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from sojourn.numerics import qbd
 from sojourn.numerics.arith import Matrix, Number, Vector
+from sojourn.numerics.bromwich import Tone
 from sojourn.numerics.inversion import InvertedTime, shared
 from sojourn.numerics.known_moments import KnownMoments
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.linalg import norm, occupancy, off_diagonal, with_diagonal
+from sojourn.numerics.tones import cycle_tones
 from sojourn.result.solution import Solution
 from sojourn_transient.space import Space
 
@@ -113,6 +116,11 @@ class _Fall:
             low, high = logs[max(best - 1, 0)], logs[min(best + 1, 8)]
         return max(-roots[best] * (1 - 1e-6) - 64 * 2**-52 * norm(local), 0), math.exp(logs[best])
 
+    def tones(self, tol: float) -> list[Tone]:
+        """The ripples of the repeating rows, as a long fall sees them."""
+        (down, local, up), tilt = (block.astype(float) for block in self.even), self._branch[1]
+        return cycle_tones(down / tilt + with_diagonal(local, down.sum(axis=1) + up.sum(axis=1)) + up * tilt, tol)
+
     def _falls(self, s: Vector) -> list[tuple[Matrix, Matrix]]:
         """Both transforms, for the repeating groups and then for each group downwards."""
         arith, (down, local, up), s = self.arith, self.even, s[:, None, None]
@@ -133,8 +141,8 @@ class _Fall:
     def transforms(self, s: Vector) -> tuple[tuple[Vector, Vector], tuple[Vector, Vector]]:
         """Of the tail and of the density, each with its errors."""
         if len(s) > 1 and len(s) * len(self.groups) * len(self.even.local) ** 2 > _ENTRIES:
-            halves = np.concatenate([self.transforms(half) for half in np.array_split(s, 2)], axis=-1)
-            return tuple(halves[0]), tuple(halves[1])
+            tails, densities = zip(*map(self.transforms, np.array_split(s, 2)), strict=True)
+            return _joined(tails), _joined(densities)
         (power, gained), *falls = self._falls(s)
         rounding = self.arith.eps * (8 + len(falls) + self.height)
         noise = rounding + self.arith.eps * self._pace * abs(gained).max(axis=(1, 2))
@@ -170,6 +178,10 @@ class _Fall:
         return float(low)
 
 
+def _joined(parts: Sequence[tuple[Vector, Vector]]) -> tuple[Vector, Vector]:
+    return np.concatenate([values for values, _ in parts]), np.concatenate([errors for _, errors in parts])
+
+
 def _leaving(group: _Group, fall: Matrix, tail: Matrix, s: Matrix) -> Matrix:
     """s I - local - up G(s), given both transforms of the group above."""
     eye = np.eye(len(group.local), dtype=int)
@@ -189,7 +201,13 @@ def unlimited_fall(space: Space, start: dict[int, Vector], target: int, tol: flo
     def shape() -> InvertedTime:
         decay = arith.number(fall.decay())
         return InvertedTime(
-            fall.moment, arith, tail=lambda s: both(s)[0], density=lambda s: both(s)[1], decay=decay, tol=tol
+            fall.moment,
+            arith,
+            tail=lambda s: both(s)[0],
+            density=lambda s: both(s)[1],
+            decay=decay,
+            tol=tol,
+            tones=fall.tones(tol),
         )
 
     error = 8 * fall.descent.error * norm(fall.total) + 16 * arith.eps * (len(fall.groups) + fall.height)

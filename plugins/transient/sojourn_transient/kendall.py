@@ -17,6 +17,7 @@ from sojourn.numerics.inversion import InvertedCount, InvertedTime, shared
 from sojourn.numerics.known_moments import KnownMoments
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.quadrature import light_tail_rate
+from sojourn.numerics.tones import tones
 from sojourn.numerics.transforms import spectrum
 from sojourn.result.solution import Solution
 
@@ -134,7 +135,13 @@ class _BusyPeriods:
             return _Lattice(served, length, self.count)
         both = shared(self.transforms)
         time = InvertedTime(
-            self.moment, arith, tail=lambda s: both(s)[0], density=lambda s: both(s)[1], decay=decay, tol=self.tol
+            self.moment,
+            arith,
+            tail=lambda s: both(s)[0],
+            density=lambda s: both(s)[1],
+            decay=decay,
+            tol=self.tol,
+            tones=tones(self.rates, self.laws, -float(self._branch[1]), self.tol),
         )
         time.lower = self.count * min(law.lower for law in self.laws)
         return time

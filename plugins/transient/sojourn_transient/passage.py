@@ -136,7 +136,7 @@ def _within(chain: SparseChain, kept: Vector) -> SparseChain:
 
 
 def _time(chain: SparseChain, space: Space, tol: float) -> Variable:
-    arith, time = chain.arith, AbsorptionTime(chain, tol)
+    arith, time = chain.arith, AbsorptionTime(chain, tol, space.cycles)
     try:
         with np.errstate(all="ignore"):
             mean = time.moment(1)

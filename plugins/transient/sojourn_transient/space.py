@@ -7,7 +7,7 @@ import numpy as np
 
 from sojourn.errors import AccuracyError
 from sojourn.model import Chain, Queue, blocks, slot_blocks
-from sojourn.numerics.arith import Arith, Matrix, Vector
+from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Vector
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.linalg import kron, with_diagonal
 from sojourn.numerics.sparse_chain import MAX_MOVES, MAX_STATES, SparseChain
@@ -33,6 +33,11 @@ class Space:
 
     def completions(self, level: int) -> Vector:
         raise NotImplementedError
+
+    def cycles(self) -> list[Matrix]:
+        """The generators of the phases that drive the chain."""
+        cycles: list[Matrix] = self.model.cycles()
+        return cycles
 
     def reach(self, start: int, horizon: float, depth: float) -> int:
         """The outline's reach or, where a second try would be costly, Chernoff's bound for the repeating rows."""
@@ -64,6 +69,13 @@ class _ChainSpace(Space):
 
     def start(self, jobs: int) -> tuple[int, Vector]:
         return jobs, self.arith.eye(self.model.size(jobs))[0]
+
+    def cycles(self) -> list[Matrix]:
+        """Those of a few levels, as if each held for ever."""
+        last = len(self.model.levels) - (not self.model.repeating)
+        rows = (self.model.rates(level, DOUBLE) for level in {0, last // 2, last})
+        alike = ([block for block in row.values() if block.shape == row[0].shape] for row in rows)
+        return [with_diagonal(np.sum(blocks, axis=0)) for blocks in alike]
 
 
 class QueueSpace(Space):
