@@ -273,6 +273,15 @@ class RoomBlocks(Blocks):
         return {0: local, **self.completing(jobs)}
 
     def rates(self, level: int) -> dict[int, Matrix]:
+        if level >= self._alike and not self.impatience and (self.top is None or level + self.max_up <= self.top):
+            return self._repeating.copy()
+        return self._rates(level)
+
+    @lazy
+    def _repeating(self) -> dict[int, Matrix]:
+        return self._rates(self._alike)
+
+    def _rates(self, level: int) -> dict[int, Matrix]:
         blocks = self.without_arrivals(level)
         for batch in range(1, self.max_up + 1):
             if self.top is None or level + batch <= self.top:

@@ -6,7 +6,6 @@ probability keeps its digits until it underflows.
 
 import math
 from collections.abc import Callable, Mapping
-from functools import reduce
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,7 +18,7 @@ from sojourn.numerics.distributions import Count, Table, Unavailable
 from sojourn.numerics.linalg import geometric_sum, largest, least, occupancy, row_sums, stationary
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 from sojourn.numerics.powers import Ladder
-from sojourn.numerics.products import product
+from sojourn.numerics.products import product, product_at
 from sojourn.numerics.sides import Sides
 
 _MAX_UNROLLED = 10**6
@@ -255,15 +254,16 @@ def _censor(
 ) -> list[tuple[int, Matrix]]:
     """Removes the highest level. Gives, by source, the time spent in it per unit of time in the source."""
     local = leaving.pop(0, None)
-    exits = reduce(np.add, map(row_sums, leaving.values()))
+    exits, *more = map(row_sums, leaving.values())
+    exits = sum(more, exits)
     times = occupancy(arith.eye(len(exits)) if local is None else local, exits, arith)
-    factors = []
+    factors, multiply = [], product_at(len(exits))
     for source, blocks in pending.items():
         if (rise := level - source) in blocks:
-            factor = product(blocks.pop(rise), times)
+            factor = multiply(blocks.pop(rise), times)
             factors.append((source, factor))
             for jump, block in leaving.items():
-                add_block(blocks, rise + jump, product(factor, block))
+                add_block(blocks, rise + jump, multiply(factor, block))
     return factors
 
 

@@ -1,5 +1,6 @@
 """Matrix products that notice a sparse factor."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -33,3 +34,8 @@ def product(a: Matrix, b: Matrix) -> Matrix:
         if is_sparse(b):
             return a @ _compressed(b)
     return a.dot(b)
+
+
+def product_at(order: int) -> Callable[[Matrix, Matrix], Matrix]:
+    """`product`, without the look at its factors where they are too small to be sparse."""
+    return product if order >= _SPARSE_ORDER else np.ndarray.dot

@@ -4,7 +4,7 @@ The blocks `down`, `local` and `up` hold rates or probabilities. Every row of a 
 diagonal of `local` is rebuilt and never read, and one routine serves continuous and discrete time.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
@@ -26,7 +26,7 @@ from sojourn.numerics.linalg import (
     with_diagonal,
 )
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
-from sojourn.numerics.products import is_sparse, product
+from sojourn.numerics.products import is_sparse, product, product_at
 
 _SPARE_DOUBLINGS = 80
 
@@ -177,11 +177,10 @@ def _reduce_chain(blocks: Blocks, ending: Vector | None, returns: bool, arith: A
     down, local, up = blocks
     falling, rising = row_sums(down), row_sums(up)
     floor, floor_ending = local, falling if ending is None else falling + ending
-    negligible, sparse = rising * arith.eps**1.5, True
+    negligible, sparse, multiply = rising * arith.eps**1.5, True, product_at(len(local))
     for iterations in _doublings(arith):
         exits = falling + rising if ending is None else falling + rising + ending
         sparse = sparse and (is_sparse(down) or is_sparse(up))
-        multiply: Callable[[Matrix, Matrix], Matrix] = product if sparse else np.ndarray.dot
         times = partial(product, occupancy(local, exits, arith)) if sparse else occupancy_times(local, exits, arith)
         fall, falls = times(down), times(falling)
         back, farther = multiply(up, fall), multiply(down, fall)

@@ -15,7 +15,7 @@ from scipy.linalg import lapack
 from sojourn.numerics.arith import DOUBLE, Matrix, Vector
 from sojourn.numerics.linalg import largest, least, row_sums
 
-MAX_LEVELS, MAX_PHASES = 64, 16
+MAX_LEVELS, MAX_PHASES = 48, 16
 _MAX_BAND = 100
 _ROUNDING_PER_JUMP = 4 * DOUBLE.eps
 _TIE_BREAK = 2.0**-30  # each state weighs this much less than the one before, so that no tie exchanges two rows

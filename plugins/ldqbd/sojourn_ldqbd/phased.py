@@ -9,6 +9,7 @@ from sojourn.errors import AccuracyError
 from sojourn.hooks import MAX_BYTES, Options
 from sojourn.model import Queue
 from sojourn.model.blocks import RoomBlocks
+from sojourn.numerics import short_chain
 from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.distributions import Count, Table
 from sojourn.numerics.lazy import lazy
@@ -23,8 +24,6 @@ from sojourn_ldqbd.levelled import Levelled, beyond_servers
 from sojourn_ldqbd.plan import MAX_SECONDS, elimination, first_cut
 from sojourn_ldqbd.steady import Crowd
 from sojourn_ldqbd.tagged import places
-
-_FEW_LEVELS = 60  # solving them all costs less than choosing among them
 
 
 class Phased(Levelled):
@@ -222,7 +221,7 @@ class Closed(Phased):
     def solve_levels(self, missing: float) -> Cut:
         assert self.crowd is not None
         population, servers, depth = self.crowd.population, self.queue.servers, 9 - math.log(missing)
-        if self.arith.rational or population < _FEW_LEVELS:
+        if self.arith.rational or population < short_chain.MAX_LEVELS:
             return Cut(stationary_levels(self._row, population, self.arith, tol=self.tol))
         while True:
             held = np.flatnonzero(self._depths <= depth)

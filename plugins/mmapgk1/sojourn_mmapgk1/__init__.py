@@ -33,6 +33,8 @@ HANDLES = frozenset(
     }
 )
 
+_MATRIX_ORDER = 600
+
 
 def _verdict(model: Model, options: Options) -> Verdict:
     if refusal := screen("mmapgk1", model, options, Queue, HANDLES):
@@ -45,6 +47,8 @@ def _verdict(model: Model, options: Options) -> Verdict:
     # This counts a first distribution too, which is where the methods for phase-type laws are quicker.
     laws = sum(2e-6 * len(law.samples) if isinstance(law, Empirical) else 2e-8 * law.order**3 for law in model.services)
     cost = 3e-3 + laws + 2e-4 * terms + 1e-6 * phases**3 + 2e-8 * phases**4
+    if len(model.services) == 1 and 0 < model.services[0].order * phases <= _MATRIX_ORDER:
+        cost += 1e-3 * phases  # the number of jobs is then matrix-geometric, but here it has to be inverted
     return Verdict.accept("mmapgk1", "the workload's transform, with the true service laws", exact=True, cost=cost)
 
 
