@@ -27,11 +27,12 @@ def workload(size: str, seed: int, order: int, load: float, memory: float) -> Wo
     def ours() -> np.ndarray:
         return sj.solve(sj.Queue(sj.DMAP(*arrival), sj.DMAP(*service), time="slotted")).jobs.pmf(levels)
 
-    name = f"DMAP({order})/DMAP({order})/1, load {load}, the law of the jobs"
+    name = f"DMAP({order})/DMAP({order})/1, load {load}, phases kept {memory:.0%} of slots, the law of the jobs"
     return Workload("slotted", size, name, ours, {"Q-MAM q_dt_map_map_1": theirs})
 
 
 WORKLOADS = [
     workload("small", 1, 2, 0.7, 0.5),
     workload("large", 2, 20, 0.99, 0.5),
+    workload("large", 3, 20, 0.99, 0.97),
 ]

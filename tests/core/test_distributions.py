@@ -8,7 +8,8 @@ from scipy import linalg, stats
 import sojourn as sj
 from sojourn.numerics.arith import DOUBLE, arithmetic
 from sojourn.numerics.distributions import Table, Time, mixture
-from sojourn.numerics.linalg import expm, occupancy, stationary, with_diagonal
+from sojourn.numerics.linalg import expm, with_diagonal
+from sojourn.numerics.markov import occupancy, stationary
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 

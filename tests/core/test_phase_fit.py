@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import sojourn as sj
-from sojourn.model.phase_fit import fit_law
+from sojourn.model.phase_fit import _LEAST_ERROR, GOOD_ERROR, _Fitter
 from sojourn.numerics.wait_and_service import WaitAndService
 
 LAWS = [sj.Lognormal(-0.5, 1), sj.Weibull(0.5, 0.5), sj.Gamma(2.5, 0.4), sj.Uniform(0, 2), sj.Empirical([0.3, 1, 1.7])]
@@ -11,7 +11,8 @@ LAWS = [sj.Lognormal(-0.5, 1), sj.Weibull(0.5, 0.5), sj.Gamma(2.5, 0.4), sj.Unif
 @pytest.mark.parametrize("law", LAWS, ids=str)
 @pytest.mark.parametrize("budget", [2, 8])
 def test_a_fit_moves_the_wait_by_about_its_error(law, budget):
-    fit, error = fit_law(law, budget)
+    fit, misfit = _Fitter(law).within(budget, GOOD_ERROR / 2)
+    error = np.hypot(misfit, _LEAST_ERROR)
     true, fitted = (sj.solve(sj.Queue(sj.Poisson(0.7), each), method="mmapgk1").waiting_time for each in (law, fit))
     assert fit.order <= budget
     assert fit.mean == pytest.approx(law.mean, rel=1e-12)
@@ -23,7 +24,6 @@ def test_a_fit_moves_the_wait_by_about_its_error(law, budget):
 
 def test_an_infinite_variance_is_fitted_only_where_jobs_can_be_turned_away():
     law = sj.Pareto(1.8, 0.4)
-    assert fit_law(law, 8) is None
     with pytest.raises(sj.NoMethodError):
         sj.solve(sj.Queue(sj.Poisson(1), law, servers=2))
     assert not sj.solve(sj.Queue(sj.Poisson(1), law, servers=2, capacity=5)).exact

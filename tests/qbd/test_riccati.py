@@ -20,7 +20,6 @@ def residual(generator, psi):
 def test_two_states(load):
     found = first_returns(np.array([[-1, 1], [load, -load]]), 1, DOUBLE)
     assert found.psi[0, 0] == pytest.approx(min(1, 1 / load), rel=1e-14)
-    assert found.dual[0, 0] == pytest.approx(min(1, load), rel=1e-14)
     assert found.lost[0] == pytest.approx(max(0, 1 - 1 / load), rel=1e-6, abs=1e-15)
 
 

@@ -16,7 +16,8 @@ from sojourn.numerics import moment_match
 from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Number, Vector
 from sojourn.numerics.distributions import Variable
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import least, occupancy, with_diagonal
+from sojourn.numerics.linalg import least, with_diagonal
+from sojourn.numerics.markov import occupancy
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 from sojourn.numerics.streams import Phases, Stream

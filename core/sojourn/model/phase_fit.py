@@ -67,17 +67,6 @@ class _Fitter:
         return best
 
 
-def fit_law(law: Law, budget: int) -> tuple[Law, float] | None:
-    """A phase-type law of at most `budget` phases and the same mean; None for an infinite variance.
-
-    The error is that to expect in the waits when the other side of the queue is about as variable as Poisson.
-    """
-    if law.scv == math.inf:
-        return None
-    fit, misfit = _Fitter(law).within(budget, GOOD_ERROR / 2)
-    return fit, math.hypot(misfit, _LEAST_ERROR)
-
-
 def _gain(model: Model, role: str, law: Law) -> float:
     """How much more than in M/G/1 an error in this law's variability moves the waits.
 

@@ -7,7 +7,8 @@ import numpy as np
 from sojourn.errors import ModelError
 from sojourn.model.values import SLACK, exact
 from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Vector
-from sojourn.numerics.linalg import largest, least, norm, reachable, row_sums
+from sojourn.numerics.linalg import largest, least, norm, row_sums
+from sojourn.numerics.markov import reachable
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.streams import Phases
 

@@ -17,7 +17,8 @@ from sojourn.model.struct import keyed, per_arith
 from sojourn.model.values import SLACK, Written, exact, multiplied, same_size
 from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Number, SingularError, Vector
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import reachable, row_sums, with_diagonal
+from sojourn.numerics.linalg import row_sums, with_diagonal
+from sojourn.numerics.markov import reachable
 from sojourn.numerics.streams import Stream
 
 Marks = Sequence[Sequence[Matrix]]

@@ -18,7 +18,8 @@ from sojourn.numerics.distributions import Count, Time, Unavailable
 from sojourn.numerics.krylov import ORDERS, Projection
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.levels import add_block
-from sojourn.numerics.linalg import occupancy, with_diagonal
+from sojourn.numerics.linalg import with_diagonal
+from sojourn.numerics.markov import occupancy
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.quantiles import time_quantiles
 from sojourn.numerics.sparse_chain import SparseChain

@@ -15,7 +15,7 @@ from sojourn.numerics.batch_queue import BatchQueue
 from sojourn.numerics.distributions import Time
 from sojourn.numerics.inversion import InvertedTime
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import occupancy
+from sojourn.numerics.markov import occupancy
 from sojourn.numerics.tones import cycle_tones
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.distributions import Unavailable
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import occupancy, reachable
+from sojourn.numerics.markov import occupancy, reachable
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.recurrence import Recurrence, RecurrentCount, absorbing, slots_until_exit
 from sojourn.numerics.skip_free import Factors

@@ -11,7 +11,8 @@ from sojourn.numerics import qbd, skip_free
 from sojourn.numerics.ages import Ages
 from sojourn.numerics.arith import Matrix, Number, SingularError, Vector
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import kron, kron_sum, row_sums, stationary
+from sojourn.numerics.linalg import kron, kron_sum, row_sums
+from sojourn.numerics.markov import stationary
 from sojourn.numerics.recurrence import Recurrence, RecurrentCount
 from sojourn.numerics.sides import Side, Sides
 from sojourn.numerics.streams import Stream

@@ -15,7 +15,8 @@ from sojourn.numerics import qbd
 from sojourn.numerics.arith import DOUBLE, Arith, Matrix, SingularError, Vector
 from sojourn.numerics.block_inverse import block_edges, block_inverses
 from sojourn.numerics.eigen import eigen
-from sojourn.numerics.linalg import largest, least, occupancy, off_diagonal, row_sums
+from sojourn.numerics.linalg import largest, least, off_diagonal, row_sums
+from sojourn.numerics.markov import occupancy
 from sojourn.numerics.sides import Sides, Spectrum
 
 _LEAST_ORDER = 128

@@ -9,7 +9,7 @@ import numpy as np
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.distributions import Count, Time, Unavailable, Variable
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import occupancy
+from sojourn.numerics.markov import occupancy
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.shapes import (
     DeferredCount,

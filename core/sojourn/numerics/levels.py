@@ -15,7 +15,8 @@ from sojourn.errors import AccuracyError
 from sojourn.numerics import contour, qbd, short_chain
 from sojourn.numerics.arith import Arith, Matrix, Vector
 from sojourn.numerics.distributions import Count, Table, Unavailable
-from sojourn.numerics.linalg import geometric_sum, largest, least, occupancy, row_sums, stationary
+from sojourn.numerics.linalg import largest, least, row_sums
+from sojourn.numerics.markov import geometric_sum, occupancy, stationary
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 from sojourn.numerics.powers import Ladder
 from sojourn.numerics.products import product, product_at

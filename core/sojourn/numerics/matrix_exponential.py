@@ -15,11 +15,11 @@ from sojourn.numerics.linalg import (
     largest,
     least,
     norm,
-    occupancy,
     reciprocal_factorials,
     row_sums,
     taylor_terms,
 )
+from sojourn.numerics.markov import occupancy
 from sojourn.numerics.powers import Ladder
 from sojourn.numerics.quantiles import precision
 

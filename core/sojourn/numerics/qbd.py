@@ -13,18 +13,8 @@ import numpy as np
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Arith, Matrix, Number, SingularError, Vector
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import (
-    is_markovian,
-    largest,
-    least,
-    occupancy,
-    occupancy_times,
-    reachable,
-    recurrent_state,
-    row_sums,
-    stationary,
-    with_diagonal,
-)
+from sojourn.numerics.linalg import is_markovian, largest, least, row_sums, with_diagonal
+from sojourn.numerics.markov import occupancy, occupancy_times, reachable, recurrent_state, stationary
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 from sojourn.numerics.products import is_sparse, product, product_at
 

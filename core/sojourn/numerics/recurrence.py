@@ -9,7 +9,8 @@ from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.distributions import tail_sums
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import geometric_sum, largest, least, occupancy
+from sojourn.numerics.linalg import largest, least
+from sojourn.numerics.markov import geometric_sum, occupancy
 from sojourn.numerics.matrix_geometric import GeometricTail
 from sojourn.numerics.powers import Ladder
 from sojourn.numerics.skip_free import side_by_side

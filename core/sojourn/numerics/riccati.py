@@ -12,7 +12,8 @@ from scipy.linalg import lapack
 
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Vector
-from sojourn.numerics.linalg import is_markovian, largest, least, occupancy, row_sums
+from sojourn.numerics.linalg import is_markovian, largest, least, row_sums
+from sojourn.numerics.markov import occupancy
 
 MAX_DOUBLINGS = 1200  # each halves the distance to a null drift, so this is beyond the digits of any arithmetic
 _HUGE = 1e60
@@ -24,8 +25,6 @@ class Returns(NamedTuple):
 
     psi: Matrix
     """Ψ: from each rising state to each falling one."""
-    dual: Matrix
-    """From each falling state to each rising one."""
     lost: Vector
     """1 - Ψe, without subtraction: the chance of being killed or of never coming back."""
     error: float
@@ -34,7 +33,13 @@ class Returns(NamedTuple):
 
 
 def first_returns(
-    generator: Matrix, rising: int, arith: Arith, *, exits: Vector | None = None, pace: int = 9, is_heavy: bool = False
+    generator: Matrix,
+    rising: int,
+    arith: Arith,
+    *,
+    exits: Vector | None = None,
+    pace: float = 9,
+    is_heavy: bool = False,
 ) -> Returns:
     """The minimal Ψ with T₊₋ + T₊₊ Ψ + Ψ T₋₋ + Ψ T₋₊ Ψ = 0.
 
@@ -69,7 +74,7 @@ def first_returns(
     # A state with no drift of its own wanders over the square root of the steps, and errors add up over that range.
     wander = 2.0 ** (iterations / 2 if is_chain else min(iterations, 1000))
     error = 8 * drift + arith.eps * (order + 4 * iterations + 4 * wander)
-    return Returns(passages[..., up, down], passages[..., down, up], lost, error, iterations)
+    return Returns(passages[..., up, down], lost, error, iterations)
 
 
 def conserved(rows: Matrix) -> Matrix:
@@ -92,7 +97,7 @@ def _masks(small: int, order: int) -> tuple[Matrix, Matrix, Matrix]:
     return np.eye(order), (is_small[:, None] != is_small).astype(float), np.array(crossings, dtype=float)
 
 
-def _paces(generator: Matrix, small: int, pace: int) -> tuple[Vector, Vector]:
+def _paces(generator: Matrix, small: int, pace: float) -> tuple[Vector, Vector]:
     """For the Cayley transform of a chain, which may step each side at its own pace. That saves doublings."""
     stays = generator.diagonal().tolist()
     first, second, large = min(stays[:small]), min(stays[small:]), len(stays) - small
@@ -100,7 +105,7 @@ def _paces(generator: Matrix, small: int, pace: int) -> tuple[Vector, Vector]:
     return np.array([first] * small + [second] * large), np.array([second] * small + [first] * large)
 
 
-def _hastily(generator: Matrix, small: int, pace: int) -> tuple[Matrix, int, float] | None:
+def _hastily(generator: Matrix, small: int, pace: float) -> tuple[Matrix, int, float] | None:
     """The doubling as it is defined, without checks on the way. A small chain spends its time in calls."""
     (eye, returning, crossings), (own, other) = _masks(small, len(generator)), _paces(generator, small, pace)
     # The transpose needs no pivoting, which would mix rows.
@@ -135,7 +140,7 @@ class _Doubling:
         self.returning = self.settled = np.zeros((order, order), dtype=bool)
         self.returning[:small, small:] = self.returning[small:, :small] = True
 
-    def run(self, generator: Matrix, exits: Vector | None, pace: int) -> tuple[Matrix, int, float]:
+    def run(self, generator: Matrix, exits: Vector | None, pace: float) -> tuple[Matrix, int, float]:
         """The last passages, the doublings, and how far the rows had drifted from a sum of 1."""
         if exits is not None or not self.is_chain:
             self.settled = np.concatenate([self.returning, np.ones((self.order, 1), dtype=bool)], axis=1)
@@ -148,7 +153,7 @@ class _Doubling:
                 return passages, iteration, 0.0
         raise AccuracyError("the doubling for a fluid queue did not converge")
 
-    def _first(self, generator: Matrix, exits: Vector | None, pace: int) -> Matrix:
+    def _first(self, generator: Matrix, exits: Vector | None, pace: float) -> Matrix:
         """The Cayley transform."""
         if self.is_chain:
             own, other = _paces(generator, self.small, pace)

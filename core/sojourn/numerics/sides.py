@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sojourn.numerics.arith import DOUBLE, Matrix, Vector
-from sojourn.numerics.linalg import kron, norm, row_sums, stationary, with_diagonal
+from sojourn.numerics.linalg import kron, norm, row_sums, with_diagonal
+from sojourn.numerics.markov import stationary
 
 _LOGS = np.geomspace(1e-4, 10, 16)  # of the moduli at which eigenvalues are looked for
 _NEGATIVE_LOGS = _LOGS[9:]

@@ -16,7 +16,8 @@ from sojourn.errors import AccuracyError
 from sojourn.numerics import qbd
 from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Number, SingularError, Vector
 from sojourn.numerics.contour import quickest_descent
-from sojourn.numerics.linalg import largest, occupancy, row_sums, with_diagonal
+from sojourn.numerics.linalg import largest, row_sums, with_diagonal
+from sojourn.numerics.markov import occupancy
 from sojourn.numerics.sides import Sides
 
 _SMALL_GROUP = 32  # up to this order, a QBD of grouped levels costs less than a few Newton steps

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import kron, kron_sum, stationary
+from sojourn.numerics.linalg import kron, kron_sum
+from sojourn.numerics.markov import stationary
 
 
 class Phases(NamedTuple):

@@ -3,7 +3,7 @@
 from typing import TypeAlias
 
 from sojourn.numerics.arith import Arith, Matrix, Number, SingularError
-from sojourn.numerics.linalg import occupancy
+from sojourn.numerics.markov import occupancy
 
 Links: TypeAlias = list[dict[int, Number]]
 """By state, the states that it leads to, each with its probability."""

@@ -13,16 +13,8 @@ import numpy as np
 from sojourn.errors import AccuracyError, NoMethodError
 from sojourn.numerics.arith import Arith, Matrix, Number, SingularError, Vector, arithmetic
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import (
-    is_markovian,
-    kron,
-    least,
-    occupancy,
-    off_diagonal,
-    row_sums,
-    stationary,
-    with_diagonal,
-)
+from sojourn.numerics.linalg import is_markovian, kron, least, off_diagonal, row_sums, with_diagonal
+from sojourn.numerics.markov import occupancy, stationary
 from sojourn.numerics.qbd import closed_classes
 from sojourn.numerics.riccati import Returns, first_returns
 from sojourn.numerics.streams import Phases
@@ -137,7 +129,7 @@ class Fluid:
         if self.falling > 1:
             return first_returns(self.generator, self.rising, self.arith, pace=pace, is_heavy=is_heavy)
         ones = self.arith.ones((self.rising, 1))
-        return Returns(ones, self.served(self.to_up), self.arith.zeros(self.rising), self.arith.eps, 0)
+        return Returns(ones, self.arith.zeros(self.rising), self.arith.eps, 0)
 
 
 class Workload:

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from sojourn.numerics.arith import Matrix, Vector
-from sojourn.numerics.linalg import occupancy
+from sojourn.numerics.markov import occupancy
 from sojourn_finite.steps import Services
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sojourn.numerics.arith import Arith, Matrix, Vector
-from sojourn.numerics.linalg import occupancy, stationary
+from sojourn.numerics.markov import occupancy, stationary
 from sojourn.numerics.quadrature import digits_of
 from sojourn_finite.arrivals import Blocks, Counter, lumped, padded, tail_sums_by_level
 from sojourn_finite.service import Service

@@ -10,7 +10,8 @@ import numpy as np
 
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import kron, kron_sum, norm, stationary
+from sojourn.numerics.linalg import kron, kron_sum, norm
+from sojourn.numerics.markov import stationary
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 from sojourn.numerics.qbd import first_descent, stationary_levels

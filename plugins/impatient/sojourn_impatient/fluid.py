@@ -16,7 +16,8 @@ from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.distributions import Count, CountMoments
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.levels import stationary_levels
-from sojourn.numerics.linalg import norm, occupancy, row_sums
+from sojourn.numerics.linalg import norm, row_sums
+from sojourn.numerics.markov import occupancy
 from sojourn_impatient.chain import lowest_level, rows
 from sojourn_impatient.mesh import Mesh
 from sojourn_impatient.offered import Centre, Resolver, Sampled

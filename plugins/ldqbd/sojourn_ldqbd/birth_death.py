@@ -12,7 +12,7 @@ from sojourn.numerics.arith import Number, Vector
 from sojourn.numerics.averages import StagedTime
 from sojourn.numerics.distributions import Count, Table, Time, Unavailable
 from sojourn.numerics.levels import Levels, Tail, scaled_products
-from sojourn.numerics.linalg import occupancy
+from sojourn.numerics.markov import occupancy
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 from sojourn.numerics.multiset import Servers

@@ -16,7 +16,7 @@ from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.distributions import Count, Time, tail_sums
 from sojourn.numerics.law_integrals import poisson_reach, poisson_table
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import stationary
+from sojourn.numerics.markov import stationary
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 from sojourn.numerics.powers import Ladder
 from sojourn.numerics.shapes import DeferredCount, ShiftedTime

@@ -12,7 +12,8 @@ from sojourn.model.blocks import service_phases
 from sojourn.numerics.arith import Arith, Number, Vector
 from sojourn.numerics.averages import from_factorial_moments
 from sojourn.numerics.distributions import Count, CountMoments, Table, Unavailable
-from sojourn.numerics.linalg import kron, kron_sum, occupancy
+from sojourn.numerics.linalg import kron, kron_sum
+from sojourn.numerics.markov import occupancy
 from sojourn.numerics.multiset import Servers
 from sojourn.numerics.poisson_count import PoissonCount
 from sojourn.numerics.shapes import DeferredCount

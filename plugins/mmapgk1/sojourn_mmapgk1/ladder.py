@@ -12,7 +12,8 @@ import numpy as np
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import DOUBLE, Matrix, SingularError, Vector
 from sojourn.numerics.law_integrals import oscillation, rule_integral
-from sojourn.numerics.linalg import norm, stationary, with_diagonal
+from sojourn.numerics.linalg import norm, with_diagonal
+from sojourn.numerics.markov import stationary
 from sojourn.numerics.quadrature import Rule, quadrature
 from sojourn_mmapgk1.inputs import Inputs
 

@@ -8,7 +8,7 @@ from sojourn.model import Deterministic, Network
 from sojourn.numerics.arith import Arith
 from sojourn.numerics.distributions import Count, Table, Unavailable
 from sojourn.numerics.journeys import MAX_PHASES, in_turn
-from sojourn.numerics.linalg import reachable
+from sojourn.numerics.markov import reachable
 from sojourn.numerics.shapes import DeferredCount, DeferredTime
 from sojourn.result import TIMES, Readings, Solution
 from sojourn.result.network import NetworkMetrics, remembered

@@ -10,7 +10,8 @@ from sojourn.model import values
 from sojourn.numerics.arith import Matrix, Vector
 from sojourn.numerics.distributions import Unavailable
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import kron, kron_sum, occupancy
+from sojourn.numerics.linalg import kron, kron_sum
+from sojourn.numerics.markov import occupancy
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 from sojourn.numerics.powers import Ladder
 from sojourn.numerics.streams import Phases, Stream

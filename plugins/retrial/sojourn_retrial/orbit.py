@@ -15,7 +15,8 @@ from sojourn.model.orbit_drift import likely_state
 from sojourn.numerics.arith import Arith, Matrix, Vector
 from sojourn.numerics.distributions import tail_sums
 from sojourn.numerics.levels import Levels, stationary_near, unwound
-from sojourn.numerics.linalg import occupancy, off_diagonal
+from sojourn.numerics.linalg import off_diagonal
+from sojourn.numerics.markov import occupancy
 from sojourn.numerics.stacks import occupancies
 from sojourn_retrial.sizes import DENSE_STATES
 

@@ -18,7 +18,7 @@ from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.averages import from_factorial_moments
 from sojourn.numerics.distributions import Count, Time, Unavailable, tail_sums
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import occupancy
+from sojourn.numerics.markov import occupancy
 from sojourn.numerics.shapes import DeferredTime, time_like
 from sojourn.result.admission import Split
 from sojourn.result.solution import Readings

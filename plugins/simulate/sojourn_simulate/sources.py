@@ -11,7 +11,8 @@ from sojourn.errors import AccuracyError
 from sojourn.model import Law, Source
 from sojourn.numerics.arith import DOUBLE, Matrix, Vector
 from sojourn.numerics.distributions import Atoms
-from sojourn.numerics.linalg import expm, norm, occupancy, off_diagonal
+from sojourn.numerics.linalg import expm, norm, off_diagonal
+from sojourn.numerics.markov import occupancy
 from sojourn_simulate.kernel.records import RATIONAL, ROW, STEP, TAPE, WALK
 
 Sampler: TypeAlias = Callable[[np.random.Generator, int], Vector]

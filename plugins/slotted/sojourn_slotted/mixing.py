@@ -11,7 +11,8 @@ import numpy as np
 
 from sojourn.numerics import contour, qbd
 from sojourn.numerics.arith import DOUBLE, Matrix, Vector
-from sojourn.numerics.linalg import kron, occupancy
+from sojourn.numerics.linalg import kron
+from sojourn.numerics.markov import occupancy
 from sojourn.numerics.recurrence import Recurrence, RecurrentCount
 from sojourn.numerics.streams import Stream
 

@@ -16,7 +16,8 @@ from sojourn.numerics.bromwich import Tone
 from sojourn.numerics.inversion import InvertedTime, shared
 from sojourn.numerics.known_moments import KnownMoments
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import norm, occupancy, off_diagonal, with_diagonal
+from sojourn.numerics.linalg import norm, off_diagonal, with_diagonal
+from sojourn.numerics.markov import occupancy
 from sojourn.numerics.tones import cycle_tones
 from sojourn.result.solution import Solution
 from sojourn_transient.space import Space

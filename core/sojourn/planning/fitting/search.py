@@ -4,7 +4,8 @@ import numpy as np
 
 from sojourn.model import MAP, Erlang, Queue
 from sojourn.numerics.arith import Matrix, Vector
-from sojourn.numerics.linalg import reachable, with_diagonal
+from sojourn.numerics.linalg import with_diagonal
+from sojourn.numerics.markov import reachable
 from sojourn.planning.fitting.descent import LEVELS, Replay, Trial, descend, tried
 from sojourn.planning.fitting.replay import erlang_replay
 from sojourn.planning.fitting.response import Rates, Response
