@@ -140,11 +140,13 @@ class _Band:
         arith = self.inverse.arith
         late = arith.array(_LATE) * self.period / 32
         seen, unsettled = self._sums(self._table, late)
-        seen = abs(arith.real(seen))
-        levels = seen * arith.exp(self.damping * (late - self.period))
-        before, after = levels[: len(late) // 2].max(), levels[len(late) // 2 :].max()
+        seen, doubt = abs(arith.real(seen)), abs(unsettled)
+        fading = arith.exp(self.damping * (late - self.period))
+        clear = np.maximum(seen - 3 * doubt - 8 * self._noise, arith.zero) * fading
+        before, after = clear[: len(late) // 2].max(), clear[len(late) // 2 :].max()
         rise = min(after / before, arith.exp(min(self.decay * self.period / 4, 30))) if after > before > 0 else 1
-        return 4 * max(before, after) * rise * arith.sqrt(rise), abs(unsettled[-1]) <= seen[-1] + 8 * self._noise
+        level = max(seen[-1] * fading[-1], max(before, after) * rise * arith.sqrt(rise))
+        return 4 * level, doubt[-1] <= seen[-1] + 8 * self._noise
 
     def _sums(self, table: Matrix, x: Vector) -> Matrix:
         arith, width = self.inverse.arith, table.shape[1]
