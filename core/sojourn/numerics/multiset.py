@@ -59,10 +59,14 @@ def _growth(busy: int, phases: int, most: int) -> tuple[Matrix, Matrix]:
 
 
 def _pattern(shape: tuple[int, int], dtype: type, *parts: tuple[Any, Any, Any, Any]) -> _Pattern:
-    """Each part holds rows, columns, sources and counts that broadcast together."""
-    spread = [np.reshape(np.broadcast_arrays(*part), (4, -1)) for part in parts]
-    rows, columns, sources, counts = np.concatenate(spread, axis=1)
-    return _Pattern(shape, rows * shape[1] + columns, sources.copy(), counts.astype(dtype))
+    """Each part holds rows and columns, and sources and counts that broadcast to the places of those."""
+    full = []
+    for rows, columns, sources, counts in parts:
+        places = rows * shape[1] + columns
+        zeros = np.zeros(places.shape, dtype=np.int64)
+        full.append((places, zeros + sources, zeros + counts))
+    places, sources, counts = (np.concatenate(column, axis=None) for column in zip(*full, strict=True))
+    return _Pattern(shape, places, sources, counts.astype(dtype))
 
 
 # The patterns below are over states: one of `order` outer phases, which service leaves alone, and a multiset.
@@ -93,7 +97,8 @@ def _ending(busy: int, phases: int, most: int, order: int, dtype: type) -> _Patt
 def _starting(busy: int, phases: int, most: int, order: int, dtype: type) -> _Pattern:
     """Its values are the Kronecker product of the outer moves, as a row, and the initial law."""
     grown, size = _growth(busy, phases, most)[1], multiset_count(busy + 1, phases)
-    before, after, ranks, phase = np.ix_(range(order), range(order), range(len(grown)), range(phases))
+    after, ranks, phase = np.arange(order)[:, None, None], np.arange(len(grown))[:, None], np.arange(phases)
+    before = after[:, None]
     part = before * len(grown) + ranks, after * size + grown, (before * order + after) * phases + phase, 1
     return _pattern((order * len(grown), order * size), dtype, part)
 
