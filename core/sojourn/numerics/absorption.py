@@ -22,6 +22,7 @@ from sojourn.numerics.linalg import with_diagonal
 from sojourn.numerics.markov import occupancy
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.quantiles import time_quantiles
+from sojourn.numerics.shapes import RelayedTime
 from sojourn.numerics.sparse_chain import SparseChain
 from sojourn.numerics.stacks import occupancies
 from sojourn.numerics.tones import cycle_tones
@@ -119,7 +120,7 @@ class _Jumps(Count):
         return self._lookup("pmf", n)
 
 
-class AbsorptionTime(Time):
+class AbsorptionTime(RelayedTime):
     """The time until `chain` ends. States with nearby numbers are eliminated together, from the last to the first.
 
     `cycles` gives generators of the phases that drive it. Where one is nearly a clock, the time's tail ripples.
@@ -292,17 +293,9 @@ class AbsorptionTime(Time):
         self.moment(1)
         return self._columns[1].max()
 
-    def _read(self, name: str, x: Vector) -> Vector:
-        return self._answer(x.max(), name, x) if x.any() else np.full(len(x), self.chain.at_start(name))
-
-    def sf(self, x: Vector) -> Vector:
-        return self._read("sf", x)
-
-    def cdf(self, x: Vector) -> Vector:
-        return self._read("cdf", x)
-
-    def pdf(self, x: Vector) -> Vector:
-        return self._read("pdf", x)
+    def relay(self, function: str, *points: Vector) -> Vector:
+        (x,) = points
+        return self._answer(x.max(), function, x) if x.any() else np.full(len(x), self.chain.at_start(function))
 
     def quantile(self, below: Vector, above: Vector) -> Vector:
         mass = self.chain.initial.sum()

@@ -4,7 +4,7 @@ T is a bidiagonal part M, which serves the oldest batch, plus a term whose rank 
 are short recursions, and the transform needs one solve of that order at each point.
 """
 
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +16,11 @@ from sojourn.numerics.distributions import Time
 from sojourn.numerics.inversion import InvertedTime
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.markov import occupancy
+from sojourn.numerics.shapes import RelayedTime
 from sojourn.numerics.tones import cycle_tones
 
 
-class LongBatchTime(Time):
+class LongBatchTime(RelayedTime):
     """The waiting or sojourn time. What the inversion cannot vouch for comes from T itself, if that fits."""
 
     def __init__(self, queue: BatchQueue, ages: Ages, *, is_wait: bool) -> None:
@@ -104,22 +105,10 @@ class LongBatchTime(Time):
     def _formed(self) -> Time:
         return self.ages.time(self.queue.tol, is_wait=self.is_wait)
 
-    def _read(self, read: Callable[[Time], Vector]) -> Vector:
+    def relay(self, function: str, *points: Vector) -> Any:
         try:
-            return read(self._inverted)
+            return getattr(self._inverted, function)(*points)
         except AccuracyError:
             if self.ages.start.size > MAX_DENSE_ORDER or not self.arith.native:
                 raise
-        return read(self._formed)
-
-    def sf(self, x: Vector) -> Vector:
-        return self._read(lambda time: time.sf(x))
-
-    def cdf(self, x: Vector) -> Vector:
-        return self._read(lambda time: time.cdf(x))
-
-    def pdf(self, x: Vector) -> Vector:
-        return self._read(lambda time: time.pdf(x))
-
-    def quantile(self, below: Vector, above: Vector) -> Vector:
-        return self._read(lambda time: time.quantile(below, above))
+        return getattr(self._formed, function)(*points)
