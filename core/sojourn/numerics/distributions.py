@@ -124,9 +124,6 @@ class Table(Count):
         self.arith = arith
         self.lower, self.upper = first, first + len(probabilities) - 1
 
-    def _values(self) -> Vector:
-        return self.arith.array(np.arange(self.lower, self.upper + 1))
-
     def moment(self, order: int) -> Number:
         return power_mean(self.probabilities, self.lower, order, self.arith)
 
