@@ -122,8 +122,7 @@ class Servers:
         return self._most
 
     def _filled(self, pattern_of: Callable[..., _Pattern], busy: int, order: int, values: Matrix) -> Matrix:
-        most = self._most if busy <= self._most else self._room_for(busy)
-        shape, places, sources, counts = pattern_of(busy, self.phases, most, order, self.arith.dtype)
+        shape, places, sources, counts = pattern_of(busy, self.phases, self._room_for(busy), order, self.arith.dtype)
         matrix = self.arith.zeros(shape)
         matrix.put(places, values.take(sources) * counts)
         return matrix
