@@ -98,14 +98,17 @@ class _Line(NamedTuple):
     stretch: int = 1
 
 
+def abscissa(damping: Number, decay: Number) -> Number:
+    """Where a line of inversion lies. It avoids the origin, where transforms of tails are 0 / 0."""
+    return damping / 16 if abs(damping - decay) < damping / 16 else damping - decay
+
+
 class _Band:
     """The series on one line. `damping` is how far the line lies to the right of the function's own decay."""
 
     def __init__(self, inverse: "Inverse", period: Number, damping: Number, decay: Number) -> None:
         self.inverse, self.period, self.damping, self.decay = inverse, period, damping, decay
-        self.abscissa = damping - decay
-        if abs(self.abscissa) < damping / 16:  # transforms of tails are 0 / 0 at the origin
-            self.abscissa = damping / 16
+        self.abscissa = abscissa(damping, decay)
         self.spacing = 2 * inverse.arith.pi / period
         self.complete = int(period) // 2 + 1 if inverse.lattice else math.inf
         self.terms = self._first_terms = 0

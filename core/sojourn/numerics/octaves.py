@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from sojourn.numerics.arith import DOUBLE, Matrix, Number, Vector
-from sojourn.numerics.bromwich import Estimate, Inverse, Transform, powers, with_errors
+from sojourn.numerics.bromwich import Estimate, Inverse, Transform, abscissa, powers, with_errors
 
 _DEPTH = 32  # octaves below the top that one line serves
 _STEP = 0.1  # of t, before any halving
@@ -59,9 +59,7 @@ class _Line:
 
     def __init__(self, transform: Transform, top: float, decay: float) -> None:
         self.transform, self.top, self.damping = transform, top, _DAMPING / top
-        self.abscissa = self.damping - decay
-        if abs(self.abscissa) < self.damping / 16:  # transforms of tails are 0 / 0 at the origin
-            self.abscissa = self.damping / 16
+        self.abscissa = abscissa(self.damping, decay)
         self.halvings, self.octaves = 0, 0
         self._values, self._errors = np.zeros(0, dtype=complex), np.zeros(0)
 
