@@ -14,6 +14,7 @@ import numpy as np
 
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Matrix, Number, Vector
+from sojourn.numerics.averages import from_factorial_moments
 from sojourn.numerics.bromwich import powers, shared
 from sojourn.numerics.cauchy import aim, taylor
 from sojourn.numerics.distributions import Count
@@ -33,9 +34,9 @@ class _TooWideError(Exception):
     """A second eigenvalue of the arrivals has crossed the imaginary axis."""
 
 
-def _onto(order: int) -> list[int]:
-    """n^order = Σ onto[k] C(n, k), where onto[k] counts the maps from `order` things onto k."""
-    return [sum((-1) ** (k - j) * math.comb(k, j) * j**order for j in range(k + 1)) for k in range(order + 1)]
+def _raw_moment(binomial: Vector) -> Number:
+    """From the means of N choose 0, 1, ..., the moment of the last order."""
+    return from_factorial_moments(len(binomial) - 1, lambda k: math.factorial(k) * binomial[k])
 
 
 class Census:
@@ -189,13 +190,13 @@ class Census:
 
     def _taylor(self, function: Callable[[Vector], Matrix], radii: Vector, order: int) -> list[Vector] | None:
         """Taylor coefficients about z = 1, from the first circle that vouches for the moment of this order."""
-        onto, last = self.arith.array(_onto(order)), math.inf
+        last = math.inf
         for radius in radii:
             try:
                 found = taylor(lambda step: function(1 + step)[:2], radius, order, self.arith)
             except _TooWideError:
                 continue
-            error = float((found.errors @ onto / (abs(found.terms @ onto) + 1e-300)).max())
+            error = float((_raw_moment(found.errors.T) / (abs(_raw_moment(found.terms.T)) + 1e-300)).max())
             if error <= aim(self.arith, self.workload.tol) / 2:
                 return list(found.terms)
             if found.is_rounding or last < error < 1e-3:
@@ -223,7 +224,7 @@ class Census:
             return self.arith.inf
         if order not in self._factorial:
             self._factorial[order] = (self._cauchy_series if self.inputs.order > 1 else self._poisson_series)(expansion)
-        return self._factorial[order][which] @ self.arith.array(_onto(order))
+        return _raw_moment(self._factorial[order][which])
 
     def count(self, which: int, mean: Number) -> Count:
         def moment(order: int) -> Number:
