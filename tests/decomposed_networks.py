@@ -2,9 +2,15 @@
 
 from itertools import pairwise
 
+import numpy as np
+
 import sojourn as sj
 
 BURSTY = sj.MMPP([[-0.1, 0.1], [0.3, -0.3]], [0.6, 2.2])
+
+
+def station_jobs(result):
+    return np.array([result.of(name).jobs.mean() for name in result.model.station_names])
 
 
 def varied(mean, scv=4):

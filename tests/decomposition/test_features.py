@@ -6,16 +6,12 @@ import numpy as np
 import pytest
 
 import sojourn as sj
-from decomposed_networks import BACK, FRONT, NETWORKS, line
+from decomposed_networks import BACK, FRONT, NETWORKS, line, station_jobs
 from sojourn.numerics.distributions import CountMoments
 from sojourn.numerics.settle import settle
 from sojourn_decomposition import ABOUT
 
 NAMED = ("mna", "dec.mmap", "dec.source", "dec.poisson", "dec.source.mmap")
-
-
-def station_jobs(result):
-    return np.array([result.of(name).jobs.mean() for name in result.model.station_names])
 
 
 @pytest.mark.parametrize("name", NETWORKS)

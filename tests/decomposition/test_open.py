@@ -4,15 +4,11 @@ import numpy as np
 import pytest
 
 import sojourn as sj
-from decomposed_networks import BACK, BURSTY, BY_CLASS, FRONT, TWO, branched, line, varied
+from decomposed_networks import BACK, BURSTY, BY_CLASS, FRONT, TWO, branched, line, station_jobs, varied
 from sojourn_decomposition import ABOUT
 from sojourn_decomposition.feedback import circulated
 from sojourn_decomposition.layout import Layout, Traffic
 from sojourn_decomposition.spectra import Spectra
-
-
-def jobs(result):
-    return [result.of(name).jobs.mean() for name in result.model.station_names]
 
 
 def exponential(mean, **keys):
@@ -35,7 +31,7 @@ def test_a_jackson_network_is_exact(method):
     )
     result = sj.solve(line(*stations, classes={"job": sj.Poisson(1)}, back=0.2), method=method)
     assert not result.exact
-    assert jobs(result) == pytest.approx([5 / 3, 24 / 7, 0.6, 2.5], rel=5e-3 if method == "dec.mmap" else 1e-7)
+    assert station_jobs(result) == pytest.approx([5 / 3, 24 / 7, 0.6, 2.5], rel=5e-3 if method == "dec.mmap" else 1e-7)
 
 
 def test_a_station_fed_by_sources_alone_has_its_exact_distribution():
@@ -80,7 +76,7 @@ def test_following_the_forward_links_first_solves_the_same_system(loops):
 
 def test_a_bottleneck_in_heavy_traffic_feels_the_source():
     model = line(FRONT, BACK, {"service": sj.Erlang(2, 0.9999)}, classes={"job": varied(1, 5)})
-    assert jobs(sj.solve(model))[2] == pytest.approx((5 + 0.5) / 2e-4, rel=0.01)
+    assert station_jobs(sj.solve(model))[2] == pytest.approx((5 + 0.5) / 2e-4, rel=0.01)
 
 
 def test_mna_follows_the_equations_of_qna():
@@ -90,7 +86,7 @@ def test_mna_follows_the_equations_of_qna():
 
 def test_dec_source_rescales_the_source():
     result = sj.solve(line(FRONT, BACK, back=0.2), method="dec.source")
-    assert jobs(result)[1] == pytest.approx(sj.solve(sj.Queue(BURSTY.scaled(0.8), **BACK)).jobs.mean())
+    assert station_jobs(result)[1] == pytest.approx(sj.solve(sj.Queue(BURSTY.scaled(0.8), **BACK)).jobs.mean())
 
 
 @pytest.mark.parametrize("load", [0.3, 0.6, 0.9])
@@ -130,14 +126,14 @@ def test_neither_the_time_unit_nor_the_order_of_stations_matters(unit):
     model = line(FRONT, {"service": BY_CLASS}, {"service": varied(1), "servers": 2}, classes=TWO, back=0.1)
     other = model.rewritten(lambda role, path, source: source.scaled(unit))
     other = other.replace(stations=dict(reversed(other.stations.items())))
-    assert jobs(sj.solve(other, method="dec.spectral"))[::-1] == pytest.approx(
-        jobs(sj.solve(model, method="dec.spectral")), rel=1e-6
+    assert station_jobs(sj.solve(other, method="dec.spectral"))[::-1] == pytest.approx(
+        station_jobs(sj.solve(model, method="dec.spectral")), rel=1e-6
     )
 
 
 def test_infinite_variance_gives_an_infinite_mean_and_a_note():
     result = sj.solve(line(FRONT, {"service": sj.Pareto(1.5, 0.2)}))
-    assert jobs(result)[1] == np.inf
+    assert station_jobs(result)[1] == np.inf
     assert "scv" in result.notes[0]
 
 
@@ -151,7 +147,7 @@ def test_tasks_that_can_be_lost_are_refused():
 def test_nobody_waits_behind_a_slower_constant_server():
     constants = [{"service": sj.Deterministic(value)} for value in (0.8, 0.5, 0.7)]
     result = sj.solve(line(*constants))
-    assert jobs(result)[1:] == pytest.approx([0.5, 0.7])
+    assert station_jobs(result)[1:] == pytest.approx([0.5, 0.7])
     assert result.of("s2").wait_probability == 0 == result.of("s2").queued.sf(0)
 
 
@@ -159,4 +155,4 @@ def test_nobody_waits_behind_a_slower_constant_server():
 def test_a_very_slow_source_gives_the_mean_of_its_regimes(switching):
     source = sj.MMPP([[-switching, switching], [switching, -switching]], [0.5, 1.5])
     result = sj.solve(line(exponential(0.3), exponential(0.5), classes={"job": source}), method="dec.spectral")
-    assert jobs(result)[1] == pytest.approx((1 / 3 + 3) / 2, rel=0.1)
+    assert station_jobs(result)[1] == pytest.approx((1 / 3 + 3) / 2, rel=0.1)

@@ -7,16 +7,13 @@ import numpy as np
 import pytest
 
 import sojourn as sj
+from decomposed_networks import station_jobs
 
 
 @pytest.fixture
 def study(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     return importlib.import_module("random_networks"), importlib.import_module("mean_simulation")
-
-
-def jobs(result):
-    return np.array([result.of(name).jobs.mean() for name in result.model.station_names])
 
 
 @pytest.mark.parametrize(("kind", "seed"), [("open_network", 0), ("open_network", 4), ("closed_network", 3)])
@@ -26,7 +23,7 @@ def test_the_two_simulators_agree(study, kind, seed):
     full = sj.solve(sj.from_dict(model), method="simulate", settings={"jobs": 10**6})
     widths = np.array([full.details["half_widths"][name, None]["jobs"] for name in model["stations"]])
     means = np.sum(quick["jobs"], axis=1)
-    assert (abs(means - jobs(full)) < 2 * widths + 3 * means * quick["error"]).all()
+    assert (abs(means - station_jobs(full)) < 2 * widths + 3 * means * quick["error"]).all()
 
 
 def test_the_default_is_accurate_on_networks_that_the_fit_never_saw(study):
@@ -34,5 +31,5 @@ def test_the_default_is_accurate_on_networks_that_the_fit_never_saw(study):
     for seed in range(500, 512):
         model = study[0].open_network(seed)
         truth = np.sum(study[1].simulate(model, 400_000 * len(model["stations"]))["jobs"], axis=1)
-        errors += list(abs(jobs(sj.solve(sj.from_dict(model), method="dec.spectral")) / truth - 1))
+        errors += list(abs(station_jobs(sj.solve(sj.from_dict(model), method="dec.spectral")) / truth - 1))
     assert np.mean(errors) < 0.035  # these short runs add about 1% of their own
