@@ -18,7 +18,6 @@ from sojourn.numerics.distributions import Count, Time, Unavailable
 from sojourn.numerics.krylov import ORDERS, Projection
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.levels import add_block
-from sojourn.numerics.linalg import with_diagonal
 from sojourn.numerics.markov import occupancy
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.quantiles import time_quantiles
@@ -170,9 +169,7 @@ class AbsorptionTime(RelayedTime):
 
     @lazy
     def _dense(self) -> Time:
-        chain, rates = self.chain, self.arith.zeros((self.order, self.order))
-        np.add.at(rates, (chain.sources, chain.targets), chain.rates)
-        generator = with_diagonal(rates, chain.exits)
+        chain, generator = self.chain, self.chain.generator()
         return MatrixExponentialTime(chain.initial, generator, self.arith, exits=chain.exits, at_zero=chain.at_zero)
 
     @lazy

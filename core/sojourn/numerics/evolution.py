@@ -13,7 +13,7 @@ import numpy as np
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.law_integrals import poisson_reach
-from sojourn.numerics.linalg import expm, taylor_terms, with_diagonal
+from sojourn.numerics.linalg import expm, taylor_terms
 from sojourn.numerics.powers import Ladder
 from sojourn.numerics.sparse_chain import SparseChain
 
@@ -42,14 +42,8 @@ def with_sink(chain: SparseChain) -> SparseChain:
     )
 
 
-def dense_generator(chain: SparseChain) -> Matrix:
-    rates = chain.arith.zeros((len(chain.exits),) * 2)
-    np.add.at(rates, (chain.sources, chain.targets), chain.rates)
-    return with_diagonal(rates, chain.exits)
-
-
 def one_step(chain: SparseChain, rate: Number) -> Matrix:
-    return np.maximum(chain.arith.eye(len(chain.exits)) + dense_generator(chain) / rate, chain.arith.zero)
+    return np.maximum(chain.arith.eye(len(chain.exits)) + chain.generator() / rate, chain.arith.zero)
 
 
 def conserve(square: Matrix) -> Matrix:
@@ -174,7 +168,7 @@ class Evolution:
         if self.is_slotted:
             return Ladder(one_step(self.chain, self.rate), conserve).rows(self.chain.initial, times)
         step = self.arith.number(2.0) ** -(math.frexp(self.rate)[1] + 2)
-        moves, whole = dense_generator(self.chain) * step, np.array([int(time / step) for time in times], dtype=object)
+        moves, whole = self.chain.generator() * step, np.array([int(time / step) for time in times], dtype=object)
         rows = term = Ladder(expm(moves, self.arith), conserve).rows(self.chain.initial, whole)
         fractions = (times / step - whole.astype(times.dtype))[:, None]
         for k in range(1, taylor_terms(0.5, self.arith.eps)):

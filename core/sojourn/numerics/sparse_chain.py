@@ -7,6 +7,7 @@ import numpy as np
 
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.distributions import Unavailable
+from sojourn.numerics.linalg import with_diagonal
 
 MAX_STATES = 1_000_000
 MAX_MOVES = 20_000_000
@@ -30,6 +31,12 @@ class SparseChain(NamedTuple):
         outflow = self.exits.copy()
         np.add.at(outflow, self.sources, self.rates)
         return outflow
+
+    def generator(self) -> Matrix:
+        """As a dense matrix."""
+        rates = self.arith.zeros((len(self.exits),) * 2)
+        np.add.at(rates, (self.sources, self.targets), self.rates)
+        return with_diagonal(rates, self.exits)
 
     def at_start(self, name: str) -> Number:
         """The `sf`, `cdf` or `pdf` of its time at 0."""

@@ -13,7 +13,7 @@ from sojourn.model import Queue, values
 from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.deepening import Deepening
 from sojourn.numerics.distributions import Count, Table
-from sojourn.numerics.evolution import Evolution, Evolved, dense_generator
+from sojourn.numerics.evolution import Evolution, Evolved
 from sojourn.numerics.shapes import DeferredCount
 from sojourn.result.solution import Readings, Solution
 from sojourn_transient.space import Space, Window, space_of
@@ -177,7 +177,7 @@ def _transform(space: Space, depth: float, source: int, target: int, s: Any) -> 
             solved = Resolvent(window.chain).solver(shift, 1)(units).T
             solved = solved if is_complex else solved.real
         else:
-            solved = arith.solve_left(units.T, arith.eye(window.order) * shift - dense_generator(window.chain))
+            solved = arith.solve_left(units.T, arith.eye(window.order) * shift - window.chain.generator())
         if (lost := float(abs(solved @ window.chain.exits).max())) <= math.exp(-depth):
             return factor * solved[:, window.offsets[target] : window.offsets[target + 1]]
         high = wider(space, start, high, lost, depth)
