@@ -1,6 +1,7 @@
 """Retrial queues against a flat chain, closed forms, higher precision and the simulator."""
 
 import math
+import tracemalloc
 from fractions import Fraction
 
 import numpy as np
@@ -91,6 +92,35 @@ def test_many_servers_with_fast_retrials_act_as_a_queue():
     orbiting = solve(sj.Poisson(760), sj.Exponential(1), {"rate": 1e9}, servers=800)
     queueing = sj.solve(sj.Queue(sj.Poisson(760), sj.Exponential(1), servers=800), method="ldqbd")
     assert orbiting.queued.mean() == pytest.approx(queueing.queued.mean(), rel=1e-4)
+
+
+def test_memory_is_linear_in_the_servers():
+    def peak(servers):
+        tracemalloc.start()
+        solve(sj.Poisson(0.9 * servers), sj.Exponential(1), {"rate": 1}, servers=servers)
+        found = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return found
+
+    peak(300)  # loads the modules
+    assert peak(3000) < 12 * peak(300)
+
+
+def test_many_idle_servers_under_the_constant_policy():
+    """A long orbit offers its whole rate, so the station is Erlang's loss system. Its idle states underflow."""
+    result = solve(sj.Poisson(20), sj.Exponential(1), {"rate": 1200, "policy": "constant"}, servers=400)
+    blocked = 1.0
+    for servers in range(1, 401):
+        blocked = 1220 * blocked / (servers + 1220 * blocked)
+    assert result.details["orbit_load"] == pytest.approx(20 * blocked / (1200 * (1 - blocked)), rel=1e-12)
+    assert result.jobs.var() == pytest.approx(20)
+
+
+def test_a_cut_orbit_under_the_constant_policy_matches_its_tail():
+    result = solve(sj.Poisson(270), sj.Exponential(1), {"rate": 200, "policy": "constant"}, servers=300)
+    levels = result.details["level_probabilities"]
+    assert result.details["dropped_mass"] > 0
+    np.testing.assert_allclose(levels[5], levels[0] @ np.linalg.matrix_power(result.details["R"], 5), rtol=1e-8)
 
 
 @pytest.mark.parametrize(

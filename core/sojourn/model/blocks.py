@@ -1,8 +1,7 @@
 """The level blocks of a Markovian queue whose classes share their laws.
 
-The level is the number of jobs, and a state is (arrival phase, service phase). With retrials the level is the size
-of the orbit, and a state is (jobs inside, arrival phase, service phase). The service phase of a law is the multiset
-of the phases of the jobs in service.
+The level is the number of jobs, and a state is (arrival phase, service phase); `orbit_blocks` has those of retrials.
+The service phase of a law is the multiset of the phases of the jobs in service.
 """
 
 import math
@@ -73,7 +72,7 @@ def service_size(queue: Queue, jobs: int) -> int:
     return multiset_count(in_service(queue, jobs), service.order) if _is_law(queue) else service.order
 
 
-def _states_below(queue: Queue, jobs: int) -> int:
+def states_below(queue: Queue, jobs: int) -> int:
     """The states with fewer than this many jobs inside."""
     service = queue.services[0]
     if not jobs or not _is_law(queue):
@@ -85,12 +84,12 @@ def _states_below(queue: Queue, jobs: int) -> int:
 
 def level_size(queue: Queue, level: int) -> int:
     """The states of one level, in closed form. It never falls as the level rises."""
-    return _states_below(queue, queue.room + 1) if queue.retrial else queue.arrival_order * service_size(queue, level)
+    return states_below(queue, queue.room + 1) if queue.retrial else queue.arrival_order * service_size(queue, level)
 
 
 def state_count(queue: Queue, top: int) -> int:
     """The states of the levels 0 to `top`, in closed form."""
-    return (top + 1) * level_size(queue, 0) if queue.retrial else _states_below(queue, top + 1)
+    return (top + 1) * level_size(queue, 0) if queue.retrial else states_below(queue, top + 1)
 
 
 def top_level(queue: Queue) -> int | None:
@@ -119,11 +118,6 @@ def repeats_from(queue: Queue) -> int | None:
         return None
     full = queue.servers + int(_is_law(queue) and service.order > 1)
     return max(full, service.max_batch, 0 if queue.speeds is None else len(queue.speeds))
-
-
-def queue_blocks(queue: Queue, arith: Arith) -> "Blocks":
-    """The blocks of a queue for which `refusal` is empty, stable or not. Call it with `arith` active."""
-    return OrbitBlocks(queue, arith) if queue.retrial else RoomBlocks(queue, arith)
 
 
 class Blocks:
@@ -220,8 +214,12 @@ class RoomBlocks(Blocks):
         """The rates of batches of this size, of which `admitted` jobs come in."""
         if jobs >= self._full or not self.is_law:
             return self._shared(self._joining_line, batch)
-        rates = self.arrivals.batches[batch - 1]
-        return self.servers.starts(jobs, rates) if admitted == 1 else kron(rates, self.begun(jobs, admitted))
+        return self.joined(self.arrivals.batches[batch - 1], jobs, admitted)
+
+    def joined(self, moves: Matrix, jobs: int, more: int) -> Matrix:
+        """These moves of the arrival phase, while `more` jobs join `jobs`."""
+        is_one_start = more == 1 and jobs < self._full and self.is_law
+        return self.servers.starts(jobs, moves) if is_one_start else kron(moves, self.begun(jobs, more))
 
     def _joining_line(self, batch: int) -> Matrix:
         return kron(self.arrivals.batches[batch - 1], self.arith.eye(self._service_size(self._full)))
@@ -318,85 +316,3 @@ class RoomBlocks(Blocks):
             stream = self.service.stream(self.arith)
             phase = stream.phase @ stream.d1
         return jobs, kron(self.arrivals.phase, phase / phase.sum())
-
-
-class OrbitBlocks(Blocks):
-    """The level is the size of the orbit. `offsets[n]` is the first state with n jobs inside."""
-
-    def __init__(self, queue: Queue, arith: Arith) -> None:
-        super().__init__(queue, arith)
-        assert queue.retrial is not None
-        self.retrial, self.room = queue.retrial, RoomBlocks(queue, arith)
-        self.offsets = np.cumsum([0, *map(self.room.size, range(queue.room + 1))])
-        self.rate, self.abandon_rate, self.balk = map(
-            arith.number, (self.retrial.rate, self.retrial.abandon_rate, self.retrial.balk)
-        )
-
-    def _part(self, inside: int) -> slice:
-        return slice(self.offsets[inside], self.offsets[inside + 1])
-
-    def _square(self) -> Matrix:
-        return self.arith.zeros((self.offsets[-1], self.offsets[-1]))
-
-    @lazy
-    def fixed(self) -> dict[int, Matrix]:
-        """The blocks that are the same at every level: jump 0, and the jumps up."""
-        places, blocks = self.queue.room, {jump: self._square() for jump in range(self.max_up + 1)}
-        for inside in range(places + 1):
-            part = self._part(inside)
-            for jump, block in self.room.without_arrivals(inside).items():
-                blocks[0][part, self._part(inside + jump)] += block
-            for batch in range(1, self.max_up + 1):
-                admitted = min(batch, places - inside)
-                block, target = self.room.arriving(inside, batch, admitted), self._part(inside + admitted)
-                if admitted < batch:
-                    blocks[batch - admitted][part, target] += block * (1 - self.balk)
-                    block = block * self.balk
-                blocks[0][part, target] += block
-        return blocks
-
-    @lazy
-    def successes(self) -> Matrix:
-        """Where one retrial takes the state. The row is 0 where it fails."""
-        threshold = self.queue.room - 1 if self.retrial.threshold is None else self.retrial.threshold
-        limits, successes = np.broadcast_to(threshold, self.arrivals.order), self._square()
-        for inside in range(int(limits.max()) + 1):
-            is_open = self.arith.array(np.diag(inside <= limits).astype(int))
-            successes[self._part(inside), self._part(inside + 1)] = kron(is_open, self.room.begun(inside, 1))
-        return successes
-
-    def retrying(self, level: int) -> Any:
-        """The rate of retrials from an orbit of this size."""
-        return self.rate * (level if self.retrial.policy == "linear" else min(level, 1))
-
-    def rates(self, level: int) -> dict[int, Matrix]:
-        if not level:
-            return dict(self.fixed)
-        down = self.successes * self.retrying(level)
-        down.flat[:: len(down) + 1] = self.abandon_rate * level
-        return {-1: down, **self.fixed}
-
-    def _by_state(self, read: Callable[[int], Vector]) -> Vector:
-        return np.concatenate([read(inside) for inside in range(self.queue.room + 1)])
-
-    @lazy
-    def _readings(self) -> list[Vector]:
-        room = self.room
-        return [self._by_state(read) for read in (room.jobs, room.queued, room.busy, room.completions)]
-
-    def jobs(self, level: int) -> Vector:
-        return self._readings[0] + level
-
-    def queued(self, level: int) -> Vector:
-        return self._readings[1] + level
-
-    def busy(self, level: int) -> Vector:
-        return self._readings[2]
-
-    def completions(self, level: int) -> Vector:
-        return self._readings[3]
-
-    def start(self, jobs: int) -> tuple[int, Vector]:
-        inside, state = min(jobs, self.queue.room), self.arith.zeros(self.offsets[-1])
-        state[self._part(inside)] = self.room.start(inside)[1]
-        return jobs - inside, state

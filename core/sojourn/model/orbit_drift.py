@@ -1,16 +1,20 @@
 """Whether a long orbit shrinks. That depends on the retrial policy and the threshold, and not only on the load."""
 
+from functools import reduce
+from operator import add
+
 import numpy as np
 
 from sojourn.errors import NoMethodError, UnstableError
 from sojourn.model import blocks, stability
 from sojourn.model.features import Feature
 from sojourn.model.laws import Law
+from sojourn.model.orbit_blocks import OrbitBlocks, thresholds
 from sojourn.model.queue import Queue
-from sojourn.numerics.arith import DOUBLE, Arith, Number, arithmetic
-from sojourn.numerics.levels import stationary_near
+from sojourn.numerics.arith import DOUBLE, Arith, Number, Vector, arithmetic
+from sojourn.numerics.levels import Row, add_block, stationary_levels, stationary_near
 
-_MAX_STATES = 5000  # no method solves a larger chain, so only its load is tested
+MAX_ROOM, MAX_DENSE_STATES = 100_000, 5000  # no method solves a larger chain, so only its load is tested
 _MAX_EXACT_STATES = 60
 _CLOSE = 1e-6
 _PLAIN = frozenset({Feature.RETRIAL, Feature.NON_EXPONENTIAL, Feature.GENERAL_SERVICE, Feature.RATIONAL_SERVICE})
@@ -23,7 +27,7 @@ def is_single_server(queue: Queue) -> bool:
     return queue.features - {Feature.CLASSES} <= _PLAIN and isinstance(queue.services[0], Law)
 
 
-def likely_state(orbit: blocks.OrbitBlocks) -> int:
+def likely_state(orbit: OrbitBlocks) -> int:
     """A state with about as many jobs inside as the offered work, where the extremes may be too rare for a double."""
     work = float(sum(orbit.queue.offered_work().values())) if orbit.queue.room > 50 else 0
     return int(orbit.offsets[orbit.queue.room if work >= orbit.queue.servers else int(work)])
@@ -38,28 +42,64 @@ def _single_server_growth(queue: Queue, arith: Arith) -> Number:
     return joining * (1 + sum(queue.arrival_rates(arith)) / arith.number(queue.retrial.rate))
 
 
+def _joining(orbit: OrbitBlocks) -> Vector:
+    """By state, the rate at which jobs join the orbit."""
+    rates = orbit.arith.zeros(len(orbit.states))
+    for jump, (states, _, values) in enumerate(orbit.fixed_entries[1:], 1):
+        np.add.at(rates, states, jump * values)
+    return rates
+
+
+def _constant_growth(orbit: OrbitBlocks) -> Number:
+    def row(inside: int) -> Row:
+        rates = {1: orbit.success(inside) * orbit.rate} if inside < orbit.open_below else {}
+        for _, after, block in orbit.moves(inside):
+            add_block(rates, after - inside, block)
+        return rates
+
+    phase = np.concatenate(stationary_levels(row, orbit.queue.room, orbit.arith, max_up=orbit.max_up).vectors)
+    return phase @ _joining(orbit) / (orbit.rate * (phase @ orbit.is_open))
+
+
+def _fewest_inside(queue: Queue) -> int:
+    """Beside a long orbit under the linear policy, at any instant."""
+    return max(min(thresholds(queue)) + 1 - queue.services[0].max_batch, 0)
+
+
+def _linear_growth(orbit: OrbitBlocks) -> Number:
+    """The orbit fills any place at once, so time passes only in the states where a retrial fails."""
+    arith, fewest = orbit.arith, _fewest_inside(orbit.queue)
+    first = orbit.part(fewest).start
+    states, is_open = orbit.states[first:], orbit.is_open[first:]
+    kept = np.flatnonzero(is_open == 0)
+    moves = reduce(add, (entries.dense(states, states, arith)[kept] for entries in orbit.fixed_entries))
+    leaving, edges = arith.zeros(len(kept)), orbit.offsets - first
+    for inside in range(fewest, orbit.open_below):
+        here, above = (slice(*edges[jobs : jobs + 2]) for jobs in (inside, inside + 1))
+        leaving += moves[:, here] @ is_open[here]
+        moves[:, above] += moves[:, here] @ orbit.success(inside)
+    likely = min(int(np.searchsorted(kept, likely_state(orbit) - first)), len(kept) - 1)
+    phase = stationary_near(moves[:, kept], likely, arith)
+    return phase @ _joining(orbit)[first + kept] / (phase @ leaving) if phase @ leaving else arith.inf
+
+
 def orbit_growth(queue: Queue, arith: Arith) -> Number:
-    """The jobs that join a long orbit for each that leaves it. Under the linear policy it fills any place at once."""
+    """The jobs that join a long orbit for each that leaves it."""
     if is_single_server(queue):
         return _single_server_growth(queue, arith)
-    orbit = blocks.OrbitBlocks(queue, arith)
-    moves, is_open = sum(orbit.fixed.values(), arith.zero), orbit.successes.sum(axis=1)
-    joining = np.sum([jump * block.sum(axis=1) for jump, block in orbit.fixed.items()], axis=0)
-    if orbit.retrial.policy == "constant":
-        phase = stationary_near(moves + orbit.rate * orbit.successes, likely_state(orbit), arith)
-        return phase @ joining / (orbit.rate * (phase @ is_open))
-    kept = np.flatnonzero(is_open == 0)
-    moves, leaving = moves[kept], arith.zeros(len(kept))
-    for inside in range(queue.room):
-        here, above = (slice(*orbit.offsets[jobs : jobs + 2]) for jobs in (inside, inside + 1))
-        leaving += moves[:, here] @ is_open[here]
-        moves[:, above] += moves[:, here] @ orbit.successes[here, above]
-    phase = stationary_near(moves[:, kept], min(int(np.searchsorted(kept, likely_state(orbit))), len(kept) - 1), arith)
-    return phase @ joining[kept] / (phase @ leaving) if phase @ leaving else arith.inf
+    orbit = OrbitBlocks(queue, arith)
+    return _constant_growth(orbit) if orbit.retrial.policy == "constant" else _linear_growth(orbit)
 
 
 def can_test(queue: Queue) -> bool:
-    return is_single_server(queue) or (not blocks.refusal(queue) and blocks.level_size(queue, 0) <= _MAX_STATES)
+    """Whether the drift of the orbit takes seconds at most."""
+    if is_single_server(queue) or blocks.refusal(queue):
+        return is_single_server(queue)
+    assert queue.retrial is not None
+    states, full = blocks.level_size(queue, 0), queue.arrival_order * blocks.service_size(queue, queue.room)
+    is_dense = queue.retrial.policy == "linear" and not queue.retrial.abandon_rate
+    dense = states - blocks.states_below(queue, _fewest_inside(queue)) if is_dense else full
+    return queue.room <= MAX_ROOM and dense <= MAX_DENSE_STATES and states * full**2 <= MAX_DENSE_STATES**3
 
 
 def check_orbit(queue: Queue) -> None:

@@ -10,6 +10,7 @@ from sojourn.errors import ModelError, NoMethodError, brief
 from sojourn.model import blocks, slot_blocks, values
 from sojourn.model.base import Model
 from sojourn.model.chain import MAX_ENTRIES, Chain, Level, Row
+from sojourn.model.orbit_blocks import OrbitBlocks
 from sojourn.model.queue import Queue
 from sojourn.numerics.arith import Arith, Matrix
 from sojourn.numerics.linalg import with_diagonal
@@ -66,7 +67,7 @@ def _continuous(queue: Queue, top: int | None, arith: Arith) -> Chain:
     listed = listed if top is None else min(listed, top + 1)
     _check_size(listed, jumps, blocks.level_size(queue, listed if top is None else min(listed, top)))
     if queue.retrial:
-        rates = _by_jobs(blocks.OrbitBlocks(queue, arith))
+        rates = _by_jobs(OrbitBlocks(queue, arith))
     else:
         # Without its capacity the queue's rows repeat; the chain's top then cuts the jumps in the same way.
         rates = blocks.RoomBlocks(queue.replace(capacity=None) if top is None or listed <= top else queue, arith).rates
@@ -82,7 +83,7 @@ def _growth(rates: Callable[[int], Row], listed: int, span: int) -> Row:
     return {jump: (high[jump] - low[jump]) / span for jump in high if jump <= 0}
 
 
-def _by_jobs(orbit: blocks.OrbitBlocks) -> Callable[[int], Row]:
+def _by_jobs(orbit: OrbitBlocks) -> Callable[[int], Row]:
     """The rows of a retrial queue when the level counts the jobs inside as well as those in orbit."""
     offsets, room = orbit.offsets, orbit.queue.room
 
@@ -92,12 +93,13 @@ def _by_jobs(orbit: blocks.OrbitBlocks) -> Callable[[int], Row]:
 
         row = {jump: empty(jump) for jump in range(-min(jobs, orbit.room.service.max_batch), orbit.max_up + 1)}
         for inside in range(min(jobs, room) + 1):
-            source = slice(offsets[inside], offsets[inside + 1])
-            for change, block in orbit.rates(jobs - inside).items():
-                for after in range(room + 1):
-                    target = slice(offsets[after], offsets[after + 1])
-                    if change + after - inside in row:
-                        row[change + after - inside][source, target] += block[source, target]
+            source, orbiting = orbit.part(inside), jobs - inside
+            for joining, after, block in orbit.moves(inside):
+                row[joining + after - inside][source, orbit.part(after)] += block
+            if orbiting:
+                row[-1][source, source] += orbit.arith.eye(orbit.room.size(inside)) * (orbit.abandon_rate * orbiting)
+            if orbiting and inside < orbit.open_below:
+                row[0][source, orbit.part(inside + 1)] += orbit.success(inside) * orbit.retrying(orbiting)
         return row
 
     return rates

@@ -6,8 +6,8 @@ Where all three are slow, a projection on a few exponentials first settles what 
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 
@@ -17,69 +17,16 @@ from sojourn.numerics.bromwich import Tone
 from sojourn.numerics.distributions import Count, Time, Unavailable
 from sojourn.numerics.krylov import ORDERS, Projection
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.levels import add_block
-from sojourn.numerics.markov import occupancy
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.quantiles import time_quantiles
 from sojourn.numerics.shapes import RelayedTime
 from sojourn.numerics.sparse_chain import SparseChain
-from sojourn.numerics.stacks import occupancies
+from sojourn.numerics.sparse_elimination import MAX_ENTRIES, Elimination, transforms
 from sojourn.numerics.tones import cycle_tones
 
 MAX_SECONDS = 120
-_MAX_ENTRIES = 1e8
 _MAX_DENSE = 2000
 _SHIFT, _FAR = 12, 16  # the shift is over the mean; it suits times from a tenth of the mean to `_FAR` times it
-
-_Step = tuple[int, Matrix, dict[int, Matrix], dict[int, Matrix]]
-
-
-def _in_blocks(chain: SparseChain, width: int) -> list[dict[int, Matrix]]:
-    """The rates between runs of `width` states, by source and target."""
-    runs = -(-len(chain.exits) // width)
-    keys, which = np.unique(chain.sources // width * runs + chain.targets // width, return_inverse=True)
-    _check_entries(len(keys) * width**2, chain)
-    blocks = chain.arith.zeros((len(keys), width, width))
-    np.add.at(blocks, (which, chain.sources % width, chain.targets % width), chain.rates)
-    rows: list[dict[int, Matrix]] = [{} for _ in range(runs)]
-    for key, block in zip(keys.tolist(), blocks, strict=True):
-        rows[key // runs][key % runs] = block
-    return rows
-
-
-def _check_entries(entries: float, chain: SparseChain) -> None:
-    if entries > _MAX_ENTRIES / (1 if chain.arith.native else 20):
-        raise Unavailable(f"gives only its mean, since the chain behind it has {len(chain.exits):,} states")
-
-
-def _padded(values: Vector, width: int, fill: Number) -> Matrix:
-    return np.concatenate([values, [fill] * (-len(values) % width)]).reshape(-1, width)
-
-
-def _eliminate(
-    rows: list[dict[int, Matrix]], exits: list[Matrix], invert: Callable[[Any, Matrix], Matrix]
-) -> Iterator[_Step]:
-    """Censors the runs from the last, using up `rows` and the columns `exits`. Any block may be a stack.
-
-    It yields each run with its occupancy, the blocks into it and the blocks out of it.
-    """
-    sources: list[set[int]] = [set() for _ in rows]
-    for source, row in enumerate(rows):
-        for target in row:
-            if target > source:
-                sources[target].add(source)
-    while rows:
-        run, out, ending = len(rows) - 1, rows.pop(), exits.pop()
-        local = out.pop(run, None)
-        times = invert(local, sum((block.sum(axis=-1) for block in out.values()), start=ending[..., 0]))
-        into = {source: rows[source].pop(run) @ times for source in sources[run]}
-        for source, factor in into.items():
-            exits[source] = exits[source] + factor @ ending
-            for target, block in out.items():
-                add_block(rows[source], target, factor @ block)
-                if target > source:
-                    sources[target].add(source)
-        yield run, times, into, out
 
 
 class _Jumps(Count):
@@ -120,7 +67,7 @@ class _Jumps(Count):
 
 
 class AbsorptionTime(RelayedTime):
-    """The time until `chain` ends. States with nearby numbers are eliminated together, from the last to the first.
+    """The time until `chain` ends. It is quickest where states with nearby numbers are linked.
 
     `cycles` gives generators of the phases that drive it. Where one is nearly a clock, the time's tail ripples.
     """
@@ -128,32 +75,16 @@ class AbsorptionTime(RelayedTime):
     def __init__(self, chain: SparseChain, tol: float, cycles: Callable[[], Iterable[Matrix]] = tuple) -> None:
         self._cycles = cycles
         self.chain, self.arith, self.tol, self.order = chain, chain.arith, tol, len(chain.exits)
-        self._width = min(32 if self.arith.native else 2, self.order)
         self._columns = [self.arith.ones(self.order)]
         self._projections: dict[float, Projection] = {}
 
     @lazy
-    def _steps(self) -> list[_Step]:
-        arith, width, steps, entries = self.arith, self._width, [], 0
-        exits = list(_padded(self.chain.exits, width, arith.one)[..., None])
-
-        def invert(local: Matrix | None, leaving: Vector) -> Matrix:
-            return occupancy(arith.eye(width) if local is None else local, leaving, arith)
-
-        for step in _eliminate(_in_blocks(self.chain, width), exits, invert):
-            steps.append(step)
-            _check_entries(entries := entries + width**2 * (1 + len(step[2]) + len(step[3])), self.chain)
-        return steps
+    def _elimination(self) -> Elimination:
+        return Elimination(self.chain)
 
     def accumulated(self, rewards: Vector) -> Vector:
         """By state, the mean total of a reward that accrues at these rates until the end."""
-        values = _padded(rewards, self._width, self.arith.zero)
-        for run, _, into, _ in self._steps:
-            for source, factor in into.items():
-                values[source] += factor @ values[run]
-        for run, times, _, out in reversed(self._steps):
-            values[run] = times @ sum((block @ values[target] for target, block in out.items()), start=values[run])
-        return values.reshape(-1)[: self.order]
+        return self._elimination.accumulated(rewards)
 
     def moment(self, order: int) -> Number:
         while len(self._columns) <= order:
@@ -184,7 +115,7 @@ class AbsorptionTime(RelayedTime):
         for _ in range(24):  # inverse iteration; the least ratio bounds the decay rate from below (Collatz, Wielandt)
             previous = column / column.max()
             column = self.accumulated(previous)
-        both, chain = shared(self._transforms), self.chain
+        both, chain = shared(partial(transforms, self.chain)), self.chain
         return InvertedTime(
             self.moment,
             self.arith,
@@ -205,40 +136,14 @@ class AbsorptionTime(RelayedTime):
 
     @lazy
     def _band(self) -> tuple[int, int]:
-        jumps = self.chain.targets - self.chain.sources
-        return int(jumps.max(initial=0)), -int(jumps.min(initial=0))
-
-    def _transforms(self, s: Vector) -> tuple[Vector, Vector]:
-        """Of the tail and of the density. A shift by s is one more exit."""
-        arith, chain, width = self.arith, self.chain, min(max(4, self._band[0]), self._width)
-        if len(s) > 1 and len(s) * (self.order + 4 * (self._band[0] + width) ** 2) > _MAX_ENTRIES / 5:
-            halves = zip(*map(self._transforms, np.array_split(s, 2)), strict=True)
-            return tuple(map(np.concatenate, halves))  # type: ignore[return-value]
-        eye, exits = arith.eye(width), _padded(chain.exits, width, self._rate)
-        rewards = {run: np.stack([0 * row + 1, row], axis=1) for run, row in enumerate(exits)}
-        flows = dict(enumerate(_padded(chain.initial, width, arith.zero)[:, None, :]))
-
-        def invert(local: Matrix | None, leaving: Matrix) -> Matrix:
-            return occupancies(0 * eye if local is None else local * (1 - eye), leaving, arith)
-
-        total: Any = 0
-        shifted = list(exits[:, None, :, None] + s[:, None, None])
-        for run, times, into, out in _eliminate(_in_blocks(chain, width), shifted, invert):
-            reward, stay = rewards.pop(run), flows.pop(run) @ times
-            total = total + stay @ reward
-            for source, factor in into.items():
-                rewards[source] = rewards[source] + factor @ reward
-            for target, block in out.items():
-                flows[target] = flows[target] + stay @ block
-        tail, density = np.moveaxis(total, -1, 0).reshape(2, -1)
-        return tail, density
+        return self.chain.band()
 
     def _projection(self, farthest: Number) -> Projection:
         """A smaller shift favours the far tail, and leaves more of the near points to uniformization."""
         scale = self.scale()
         shift = _SHIFT / scale / (3 if farthest > _FAR * scale else 1)
         if shift not in self._projections:
-            killed = AbsorptionTime(self.chain._replace(exits=self.chain.exits + shift), self.tol)
+            killed = Elimination(self.chain._replace(exits=self.chain.exits + shift))
             self._projections[shift] = Projection(self.chain, killed.accumulated, shift, self.tol)
         return self._projections[shift]
 
@@ -266,7 +171,7 @@ class AbsorptionTime(RelayedTime):
         entries = self.order * ORDERS[-1]
         projecting = 0.02 + 4e-7 * entries
         is_worth = seconds > projecting and (route not in self.__dict__ or route == "_uniformized")
-        if not (self.arith.native and entries < _MAX_ENTRIES / 4 and is_worth) or self._tones:
+        if not (self.arith.native and entries < MAX_ENTRIES / 4 and is_worth) or self._tones:
             return self._by_route(farthest, name, *points)
         projection = self._projection(farthest)
         found, is_settled, reach = projection.read(name, points, lambda x: self._cheapest(x)[1] < projecting / 2)

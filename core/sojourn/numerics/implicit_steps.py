@@ -48,8 +48,8 @@ def _factors() -> list[tuple[complex, complex, float]]:
 
 
 def _bands(chain: SparseChain) -> tuple[int, int]:
-    jumps = chain.targets - chain.sources
-    return int(jumps.max(initial=1)), -int(jumps.min(initial=-1))
+    up, down = chain.band()
+    return max(up, 1), max(down, 1)
 
 
 def seconds(chain: SparseChain, events: Vector, depth: float) -> float:
@@ -67,10 +67,7 @@ class Resolvent:
 
     def __init__(self, chain: SparseChain) -> None:
         self.chain, (self.up, self.down) = chain, _bands(chain)
-        self.band = np.zeros((2 * self.up + self.down + 1, len(chain.exits)), order="F")
-        self.middle = self.up + self.down
-        np.add.at(self.band, (self.middle + chain.targets - chain.sources, chain.sources), -chain.rates)
-        self.band[self.middle] = chain.outflow()
+        self.band, self.middle = chain.packed(self.up, self.down), self.up + self.down
 
     def solver(self, shift: complex, step: float) -> Callable[[Vector], Vector]:
         band = self.band * complex(step)

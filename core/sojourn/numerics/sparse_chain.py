@@ -32,6 +32,18 @@ class SparseChain(NamedTuple):
         np.add.at(outflow, self.sources, self.rates)
         return outflow
 
+    def band(self) -> tuple[int, int]:
+        """The longest moves up and down the states' numbers."""
+        jumps = self.targets - self.sources
+        return int(jumps.max(initial=0)), -int(jumps.min(initial=0))
+
+    def packed(self, up: int, down: int) -> Matrix:
+        """Minus the transposed generator, as LAPACK's banded solvers take it. Row `up` + `down` is the diagonal."""
+        band = np.zeros((2 * up + down + 1, len(self.exits)), order="F")
+        np.add.at(band, (up + down + self.targets - self.sources, self.sources), -self.rates)
+        band[up + down] = self.outflow()
+        return band
+
     def generator(self) -> Matrix:
         """As a dense matrix."""
         rates = self.arith.zeros((len(self.exits),) * 2)

@@ -6,7 +6,7 @@ import numpy as np
 
 from sojourn.errors import AccuracyError
 from sojourn.model import MAP, Poisson, Queue
-from sojourn.model.blocks import queue_blocks
+from sojourn.model.orbit_blocks import queue_blocks
 from sojourn.numerics.arith import DOUBLE, Vector
 from sojourn.numerics.linalg import kron, with_diagonal
 from sojourn.numerics.settle import MAX_ROUNDS

@@ -4,7 +4,7 @@ import math
 
 from sojourn.errors import NoMethodError
 from sojourn.hooks import Options, Verdict, hookimpl, screen, too_large
-from sojourn.model import Feature, Model, Queue, blocks
+from sojourn.model import Feature, Model, Queue, blocks, orbit_drift
 from sojourn.numerics.arith import Arith
 from sojourn.result import Solution
 from sojourn_retrial.sizes import (
@@ -14,6 +14,8 @@ from sojourn_retrial.sizes import (
     has_closed_form,
     has_far_levels,
     orbit_cost,
+    tail_cost,
+    takes_tail,
     unfollowed_times,
 )
 
@@ -45,14 +47,20 @@ def applicable(model: Model, options: Options) -> Verdict:
     if reason := blocks.refusal(model):
         return Verdict.refuse("retrial", reason)
     states, levels = min(blocks.level_size(model, 0), 10**90), expected_levels(model)
-    seconds, needed = (far_cost if has_far_levels(model) else orbit_cost)(model, levels)
+    has_tail = takes_tail(model, levels)
+    seconds, needed = (
+        tail_cost(model) if has_tail else (far_cost if has_far_levels(model) else orbit_cost)(model, levels)
+    )
     each = f"{states:,}" if states < 1e15 else f"{'over ' * (states == 10**90)}{float(states):.2g}"
-    size = f"{f'about {levels:,} ' * (levels > 1)}orbit levels of {each} states"
+    size = f"{f'about {levels:,} ' * (not has_tail)}orbit levels of {each} states"
     advice = "use fewer servers or phases, or method='simulate'"
     if refusal := too_large("retrial", size, needed, advice):
         return refusal
     if seconds > MAX_SECONDS:
         return Verdict.refuse("retrial", f"{size} would take over {math.ceil(MAX_SECONDS / 60)} minutes; {advice}")
+    if not orbit_drift.can_test(model):
+        limits = f"{orbit_drift.MAX_ROOM:,} places and {orbit_drift.MAX_DENSE_STATES:,} states above the threshold"
+        return Verdict.refuse("retrial", f"tests the stability of an orbit with up to {limits}; {advice}")
     return Verdict.accept("retrial", exact=True, cost=seconds, means_only=unfollowed_times(model))
 
 

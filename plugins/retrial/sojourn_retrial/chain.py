@@ -7,47 +7,56 @@ import numpy as np
 from sojourn.errors import AccuracyError
 from sojourn.hooks import MAX_BYTES, Options
 from sojourn.model import Queue
-from sojourn.model.blocks import OrbitBlocks, in_service
+from sojourn.model.blocks import in_service
+from sojourn.model.orbit_blocks import OrbitBlocks
 from sojourn.model.orbit_drift import likely_state, orbit_growth
 from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.distributions import Count, Table, Time, Unavailable
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.levels import Levels, repeating_levels
+from sojourn.numerics.levels import Levels, Repeating, repeating_levels
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 from sojourn.numerics.truncation import Cut, DeepeningCount, DeepeningTime, Deepest, cut_mass, moment_error, next_cut
 from sojourn.result.admission import Split
-from sojourn.result.solution import Readings
+from sojourn.result.solution import Readings, read
 from sojourn_retrial.far import fit_far_levels
 from sojourn_retrial.long_orbit import FarLevels, LongCount
 from sojourn_retrial.orbit import Orbit
 from sojourn_retrial.readings import Solved
-from sojourn_retrial.sizes import MAX_SECONDS, expected_levels, far_cost, has_far_levels, orbit_cost, unfollowed_times
+from sojourn_retrial.sizes import (
+    MAX_SECONDS,
+    expected_levels,
+    far_cost,
+    has_far_levels,
+    orbit_cost,
+    tail_cost,
+    takes_tail,
+    unfollowed_times,
+)
 
 _GROWTH = 16
+_TAIL_DETAILS = ("G", "R", "iterations", "residual")
 
 
 class OrbitChain(Solved):
     def __init__(self, queue: Queue, options: Options) -> None:
         super().__init__(queue, options)
         self.blocks, self.tol, self.error = OrbitBlocks(queue, self.arith), options.tol, 0.0
-        self._intermediates: Readings = {}
-        self.within = Deepest(self._with_tail if self.blocks.repeats_from else self._cut_off)
+        self.within = Deepest(self._solved)
         self.counted = Deepest(self._extended) if self._far else self.within
         inside = np.arange(queue.room + 1)
         self.waiting_inside = inside - np.array([in_service(queue, jobs) for jobs in range(len(inside))])
         self.orbit, self.jobs = self._count(0 * inside), self._count(inside)
         self.queued = self._count(self.waiting_inside) if self.waiting_inside.any() else self.orbit
-        self.error = moment_error(self.orbit.for_moments(2), 2) + self.error
+        cut_error = moment_error(self.orbit.for_moments(2), 2)
         self.levels: Levels | FarLevels = self._far or self.counted(1).value
         self.top = self.counted(1).value if self._far else len(self.counted(1).value.masses()) - 1
-        self.error += self.arith.eps * (36 + 4 * self.top + 4 * int(self.blocks.offsets[-1]))
+        self.error += cut_error + self.arith.eps * (36 + 4 * self.top + 4 * int(self.blocks.offsets[-1]))
         if self._far:
             self.error += 4 * self._far.fit.error * float(1 + self.orbit.moment(1))
 
-    def _with_tail(self, _: float) -> Cut:
-        found = repeating_levels(self.blocks.rates, 0, self.arith, likely=likely_state(self.blocks))
-        self.error, self._intermediates = found.error, found.details()
-        return Cut(found.levels)
+    @lazy
+    def _with_tail(self) -> Repeating:
+        return repeating_levels(self.blocks.rates, 0, self.arith, likely=likely_state(self.blocks))
 
     @lazy
     def _orbit(self) -> Orbit:
@@ -63,21 +72,24 @@ class OrbitChain(Solved):
         if needed > MAX_BYTES or seconds > MAX_SECONDS / (1 if self.arith.native else 300):
             raise AccuracyError(f"a probability of {missing:.0e} lies beyond an orbit of {top:,} jobs; loosen tol")
 
-    def _cut_off(self, missing: float) -> Cut:
-        """Moves the cut out until it misses little enough."""
+    def _solved(self, missing: float) -> Cut:
+        """Moves the cut out until it misses little enough, or until a tail is the quicker way."""
         if self.arith.rational:
             self.arith.exp(self.arith.one)  # refuses
-        top = 24 + expected_levels(self.queue) // 16
+        expected = expected_levels(self.queue)
+        top = 24 + expected // 16
         if self.within.best:
             top = next_cut(self.within.best.value.masses(), missing, _GROWTH)
         elif self._far:
             top = self._far.cut(min(missing, self.counted(1).above))[0]
-        while True:
+        while not takes_tail(self.queue, max(top, expected)):
             self._afford(orbit_cost, top, missing)
             levels = self._orbit.levels(top)
             if (above := cut_mass(masses := levels.masses())) <= missing:
                 return Cut(levels, above)
             top = next_cut(masses, missing, _GROWTH)
+        self.error = max(self.error, self._with_tail.error)
+        return Cut(self._with_tail.levels)
 
     def _extended(self, missing: float) -> Cut:
         """The last level of the tables."""
@@ -181,4 +193,6 @@ class OrbitChain(Solved):
         }
         if not self.retrial.abandon_rate:
             found["orbit_load"] = lambda: orbit_growth(self.queue, self.arith)
-        return found | self._intermediates
+        if tail_cost(self.queue)[1] <= MAX_BYTES:
+            found |= {name: lambda name=name: read(self._with_tail.details(), name) for name in _TAIL_DETAILS}
+        return found

@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from sojourn.model.blocks import OrbitBlocks
+from sojourn.model.orbit_blocks import OrbitBlocks
 from sojourn.model.orbit_drift import likely_state
-from sojourn.numerics.arith import Arith, Matrix, Vector
+from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Vector
 from sojourn.numerics.distributions import tail_sums
+from sojourn.numerics.entries import Entries
 from sojourn.numerics.levels import Levels, stationary_near, unwound
-from sojourn.numerics.linalg import off_diagonal
 from sojourn.numerics.markov import occupancy
+from sojourn.numerics.sparse_chain import SparseChain
+from sojourn.numerics.sparse_elimination import Elimination
 from sojourn.numerics.stacks import occupancies
 from sojourn_retrial.sizes import DENSE_STATES
 
@@ -27,60 +29,60 @@ _STACKED_STATES = 30  # up to here, calls cost more than arithmetic
 class _Banded:
     """The time spent in the states of a banded chain, for many different exit rates."""
 
-    def __init__(self, rates: Matrix, arith: Arith) -> None:
-        self.rates, self.arith = off_diagonal(rates), arith
-        sources, targets = np.nonzero(self.rates)
-        self.lower, self.upper = int((targets - sources).max(initial=0)), int((sources - targets).max(initial=0))
-        self.diagonal = self.lower + self.upper
-        self.band = np.zeros((self.diagonal + self.lower + 1, len(rates)), order="F")
-        self.band[self.diagonal + targets - sources, sources] = -self.rates[sources, targets]
-        self.band[self.diagonal] = self.rates.sum(axis=1)
+    def __init__(self, moves: Entries, order: int, arith: Arith) -> None:
+        kept, nowhere = moves.rows != moves.columns, arith.zeros(order)
+        sources, targets, rates = (part[kept] for part in moves)
+        self.chain = SparseChain(nowhere, arith.zero, sources, targets, rates, nowhere, arith)
+        self.up, self.down = self.chain.band()
+        self.band = self.chain.packed(self.up, self.down) if arith.native else None
 
     def times(self, starts: Matrix, exits: Vector) -> Matrix:
         """`starts` times the occupancy. LAPACK's answer is kept where it sends every start out again to rounding."""
-        if self.arith.native:
+        if self.band is not None:
             band = self.band.copy(order="F")
-            band[self.diagonal] += exits
-            *_, times, info = lapack.dgbsv(self.lower, self.upper, band, starts.T, overwrite_ab=True)
+            band[self.up + self.down] += exits
+            *_, times, info = lapack.dgbsv(self.up, self.down, band, starts.T, overwrite_ab=True)
             entering = starts.sum(axis=1)
-            if not info and (abs(exits @ times - entering) <= (64 + len(exits)) * self.arith.eps * entering).all():
+            if not info and (abs(exits @ times - entering) <= (64 + len(exits)) * DOUBLE.eps * entering).all():
                 return times.T
-        return starts @ occupancy(self.rates, exits, self.arith)
+        return Elimination(self.chain._replace(exits=exits)).stays(starts)
 
 
 class Orbit:
-    """The first `inner` states of a level cannot lead up."""
+    """The first `inner` states of a level cannot lead up. `outer` holds the moves of the others within the level."""
 
     def __init__(self, blocks: OrbitBlocks) -> None:
-        self.blocks, self.arith, self.local = blocks, blocks.arith, blocks.fixed[0]
-        order = len(self.local)
-        inner = self.inner = int(blocks.offsets[max(blocks.queue.room + 1 - blocks.max_up, 0)]) * (order > DENSE_STATES)
-        self.ups = np.array([blocks.fixed[jump][inner:] for jump in range(1, blocks.max_up + 1)])
-        self.is_open = blocks.successes.sum(axis=1)
-        self.banded = _Banded(self.local[:inner, :inner], self.arith) if inner else None
-        self.outwards = np.ascontiguousarray(self.local[:inner, inner:])
+        self.blocks, self.arith, self.order = blocks, blocks.arith, len(blocks.states)
+        (local, *ups), states, arith = blocks.fixed_entries, blocks.states, blocks.arith
+        self.inner = blocks.part(max(blocks.queue.room + 1 - blocks.max_up, 0)).start * (self.order > DENSE_STATES)
+        inner, outer = states[: self.inner], states[self.inner :]
+        self.outer = local.dense(outer, states, arith)
+        self.ups = np.array([up.dense(outer, states, arith) for up in ups])
+        self.banded = _Banded(local.part(inner, inner), self.inner, arith) if inner else None
+        self.outwards = local.dense(inner, outer, arith)
         self.leaving_inner = self.outwards.sum(axis=1)
         self.succeed = self._times_successes()
 
     def _times_successes(self) -> Callable[[Matrix], Matrix]:
-        successes = self.blocks.successes
-        if not self.arith.native or len(successes) <= _SPARSE_STATES:
+        if not self.arith.native or self.order <= _SPARSE_STATES:
+            successes = self.blocks.successes
             return lambda rows: rows @ successes
         from scipy.sparse import csr_array
 
-        transposed = csr_array(successes.T)
+        sources, targets, chances = self.blocks.success_entries
+        transposed = csr_array((chances, (targets, sources)), shape=(self.order, self.order))
         return lambda rows: (transposed @ rows.T).T
 
-    def _stays(self, starts: Matrix, returns: Matrix, exits: Vector) -> Matrix:
+    def _stays(self, starts: Matrix, returns: Matrix, exits: Vector, *, are_outer: bool) -> Matrix:
         """The time in a level from `starts`, if the outer states come back from above at the rates `returns`."""
-        inner, outer = self.inner, self.local[self.inner :] + returns
+        inner, outer = self.inner, self.outer + returns
         if self.banded is None:
             return starts.dot(occupancy(outer, exits, self.arith))
-        inwards = np.concatenate([outer[:, :inner], starts[:, :inner]]) if len(self.ups) > 1 else outer[:, :inner]
+        inwards = outer[:, :inner] if are_outer else np.concatenate([outer[:, :inner], starts[:, :inner]])
         spent = self.banded.times(inwards, exits[:inner] + self.leaving_inner)
         back, count = spent @ self.outwards, len(outer)
         times = occupancy(outer[:, inner:] + back[:count], exits[inner:] + spent[:count] @ exits[:inner], self.arith)
-        if len(self.ups) == 1:
+        if are_outer:
             outside = starts[:, inner:] @ times
             return np.concatenate([outside @ spent, outside], axis=1)
         outside = (starts[:, inner:] + back[count:]) @ times
@@ -97,11 +99,11 @@ class Orbit:
         returns = starts[0]
         for below in range(count):
             retrying, abandoning = self.blocks.retrying(top - below), self.blocks.abandon_rate * (top - below)
-            exits = self.is_open * retrying + abandoning
+            exits = self.blocks.is_open * retrying + abandoning
             if is_stack:
-                stays = starts @ occupancies(self.local + returns, exits[:, 0], self.arith)
+                stays = starts @ occupancies(self.outer + returns, exits[:, 0], self.arith)
             else:
-                stays = self._stays(starts.reshape(-1, len(self.local)), returns, exits)
+                stays = self._stays(starts.reshape(-1, self.order), returns, exits, are_outer=len(ups) == 1)
             down = self.succeed(stays) * retrying
             down = (down + stays * abandoning if self.blocks.abandon_rate else down).reshape(starts.shape)
             found.append(stays.reshape(starts.shape))
@@ -116,20 +118,27 @@ class Orbit:
         }
         return np.array(unwound(lowest, factors, 0, top, self.arith))
 
+    def _empty(self, returns: Matrix) -> Vector:
+        """Level 0 in proportion: the time in each state of a walk that starts in a likely one, and may end there."""
+        likely = likely_state(self.blocks)
+        if self.banded is None:
+            return stationary_near(self.outer + returns, likely, self.arith)
+        anchor = self.arith.zeros(self.order)
+        anchor[likely] = sum(self.blocks.queue.arrival_rates(self.arith))
+        return self._stays(anchor[None], returns, anchor, are_outer=False)[0]
+
     def from_empty(self, top: int) -> Matrix:
         """The levels up to `top` in proportion. Jobs that would take the orbit beyond it are dropped."""
         stays, returns = self._censored(top, top)
-        empty = self.local.copy()
-        empty[self.inner :] += returns
-        return self._unwound(stationary_near(empty, likely_state(self.blocks), self.arith), stays)
+        return self._unwound(self._empty(returns), stays)
 
     def near(self, levels: Vector, below: Vector, length: int) -> Matrix:
         """Each of `levels` and the next, in proportion, from `length` levels of which so many lie `below` it.
 
         A stretch starts from an arbitrary law, which the levels after it forget.
         """
-        tops, lowest = levels - below + length, self.arith.ones(len(self.local))
-        if len(self.local) <= _STACKED_STATES:
+        tops, lowest = levels - below + length, self.arith.ones(self.order)
+        if self.order <= _STACKED_STATES:
             stretches: Iterable[Any] = np.moveaxis(np.array(self._censored(tops[:, None, None], length)[0]), 2, 0)
         else:
             stretches = (self._censored(top, length)[0] for top in tops.tolist())

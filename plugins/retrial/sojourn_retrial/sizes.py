@@ -2,6 +2,7 @@
 
 import math
 
+from sojourn.hooks import MAX_BYTES
 from sojourn.model import Queue, blocks
 from sojourn.model.orbit_drift import is_single_server
 from sojourn.numerics import skip_free
@@ -28,11 +29,9 @@ def unfollowed_times(queue: Queue) -> tuple[str, ...]:
 
 
 def expected_levels(queue: Queue) -> int:
-    """A guess at the longest orbit that matters; 1 where the levels repeat."""
+    """A guess at the longest orbit that matters."""
     retrial = queue.retrial
     assert retrial is not None
-    if blocks.repeats_from(queue):
-        return 1
     load, rate = float(queue.load()) * (1 - float(retrial.balk)), float(sum(queue.arrival_rates()))
     levels = math.inf
     if load < 1:
@@ -44,21 +43,47 @@ def expected_levels(queue: Queue) -> int:
     return int(min(levels, 1e90)) if levels < math.inf else 100
 
 
+def _states(queue: Queue) -> float:
+    return float(min(blocks.level_size(queue, 0), 10**90))
+
+
+def _building_seconds(queue: Queue) -> float:
+    return 5e-4 + 1e-4 * min(queue.room, 1e90)
+
+
+def tail_cost(queue: Queue) -> tuple[float, float]:
+    """The seconds and the bytes for a matrix-geometric tail; infinite where the levels do not repeat."""
+    if not blocks.repeats_from(queue):
+        return math.inf, math.inf
+    states, jumps = _states(queue), blocks.max_up(queue)
+    seconds = _building_seconds(queue) + 2e-10 * states**3 + skip_free.seconds(1, jumps, int(min(states, 1e60)))
+    return seconds, (200 + 100 * jumps**2) * states**2
+
+
 def orbit_cost(queue: Queue, levels: int) -> tuple[float, float]:
-    """The seconds and the bytes for this many levels."""
-    states, jumps = float(min(blocks.level_size(queue, 0), 10**90)), blocks.max_up(queue)
-    fixed = 5e-4 + 1e-4 * min(queue.room, 1e90) + 2e-10 * states**3
-    if blocks.repeats_from(queue):
-        return fixed + skip_free.seconds(1, jumps, int(min(states, 1e60))), (200 + 100 * jumps**2) * states**2
+    """The seconds and the bytes for eliminating this many levels."""
+    states, jumps = _states(queue), blocks.max_up(queue)
     full = queue.arrival_order * blocks.service_size(queue, queue.room)
     rows = states if states <= DENSE_STATES else min(states, jumps * float(min(full, 10**90)))
     each = 6e-5 + states * jumps * rows * (3e-8 + 1e-9 * rows)
-    return fixed + levels * each, 8 * (8 + jumps) * states**2 + levels * (8 * states * (jumps * rows + 3) + 600 * jumps)
+    blocks_bytes = 8 * (24 + jumps) * states * rows + 1500 * min(queue.room, 1e90)
+    return _building_seconds(queue) + levels * each, blocks_bytes + levels * (
+        8 * states * (jumps * rows + 3) + 600 * jumps
+    )
+
+
+def takes_tail(queue: Queue, levels: int) -> bool:
+    """Whether the levels repeat, and their tail fits in memory and does better than eliminating this many."""
+    (seconds, needed), (other_seconds, other_needed) = tail_cost(queue), orbit_cost(queue, levels)
+    return needed <= MAX_BYTES and (seconds <= other_seconds or other_needed > MAX_BYTES)
 
 
 def has_far_levels(queue: Queue) -> bool:
     """Whether the orbit is so long, and its levels so nearly alike, that fitting them beats eliminating them."""
-    return bool(queue.retrial and not queue.retrial.abandon_rate and expected_levels(queue) > _FAR_LEVELS)
+    retrial = queue.retrial
+    return bool(
+        retrial and retrial.policy == "linear" and not retrial.abandon_rate and expected_levels(queue) > _FAR_LEVELS
+    )
 
 
 def far_cost(queue: Queue, levels: int) -> tuple[float, float]:

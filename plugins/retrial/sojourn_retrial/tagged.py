@@ -6,7 +6,7 @@ orbit retries as a whole, oldest first.
 
 import numpy as np
 
-from sojourn.model.blocks import OrbitBlocks
+from sojourn.model.orbit_blocks import OrbitBlocks
 from sojourn.numerics.absorption import AbsorptionTime
 from sojourn.numerics.arith import Matrix, Number
 from sojourn.numerics.distributions import Atoms, Time
@@ -62,7 +62,7 @@ class _Job:
 
     def _own_success(self) -> tuple[Matrix, Matrix]:
         """By state, a retrial's chance of a server, and its chances of each state of the waiting room."""
-        blocks, is_open = self.blocks, self.blocks.successes.sum(axis=1)
+        blocks, is_open = self.blocks, self.blocks.is_open.copy()
         queueing = self.arith.zeros((self.order, len(self.waiting) * self.phases))
         for place, ahead in enumerate(self.waiting):
             states = np.arange(*blocks.offsets[ahead : ahead + 2])

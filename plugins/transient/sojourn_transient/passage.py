@@ -14,6 +14,7 @@ from sojourn.numerics.arith import Arith, SingularError, Vector
 from sojourn.numerics.deepening import Deepening
 from sojourn.numerics.distributions import Atoms, Table, Variable
 from sojourn.numerics.sparse_chain import SparseChain
+from sojourn.numerics.sparse_elimination import Elimination
 from sojourn.result.solution import Solution
 from sojourn_transient.snapshots import wider
 from sojourn_transient.space import Space, Window, space_of
@@ -81,7 +82,7 @@ def _fall(space: Space, options: Options) -> Solution:
             kept = window.jobs > target
             chain = _within(cut._replace(exits=arith.zeros(window.order)), kept)
             held = cut.exits[kept]
-            lost = chain.initial @ AbsorptionTime(chain, options.tol).accumulated(held) if held.any() else 0
+            lost = chain.initial @ Elimination(chain).accumulated(held) if held.any() else 0
             if not lost or lost <= arith.exp(arith.number(-depth)):
                 return _time(chain, space, options.tol), window.order
             high = wider(space, start, high, min(max(float(lost), 1e-300), 1), depth)

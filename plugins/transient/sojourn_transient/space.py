@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from sojourn.errors import AccuracyError
-from sojourn.model import Chain, Queue, blocks, slot_blocks
+from sojourn.model import Chain, Queue, slot_blocks
+from sojourn.model.orbit_blocks import queue_blocks
 from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Vector
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.linalg import kron, with_diagonal
@@ -81,7 +82,7 @@ class _ChainSpace(Space):
 class QueueSpace(Space):
     def __init__(self, queue: Queue, arith: Arith) -> None:
         super().__init__(queue, arith)
-        self.blocks = blocks.queue_blocks(queue, arith)
+        self.blocks = queue_blocks(queue, arith)
         self.repeats_from, self.is_orbit = self.blocks.repeats_from, queue.retrial is not None
 
     def rates(self, level: int) -> dict[int, Matrix]:
