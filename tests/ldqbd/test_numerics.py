@@ -8,6 +8,7 @@ import pytest
 import sojourn as sj
 from random_models import batched, phase_type
 from sojourn.model import blocks
+from sojourn.model.orbit_blocks import queue_blocks
 from sojourn.numerics.absorption import AbsorptionTime
 from sojourn.numerics.arith import DOUBLE
 from sojourn.numerics.levels import stationary_levels
@@ -37,7 +38,7 @@ def test_each_multiset_appears_once(busy, phases):
 )
 def test_blocks_have_their_stated_sizes_and_form_a_generator(keys):
     queue = sj.Queue(**{"arrival": batched(np.random.default_rng(0), 2, 2), "service": sj.Erlang(3, 1), **keys})
-    chain = blocks.queue_blocks(queue, DOUBLE)
+    chain = queue_blocks(queue, DOUBLE)
     assert blocks.state_count(queue, 6) == sum(len(chain.jobs(level)) for level in range(7))
     for level in range(7):
         row = chain.row(level)

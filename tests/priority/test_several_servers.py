@@ -20,7 +20,7 @@ def centre(servers, loads, discipline="priority", mean=2):
 
 
 def has_shape(discipline, job_class, metric):
-    if metric == "waiting_time" or (job_class is None and metric in COUNTS):
+    if metric in ("waiting_time", "sojourn_time") or (job_class is None and metric in COUNTS):
         return True
     return metric != "jobs" if discipline == "priority" else job_class == "a"
 

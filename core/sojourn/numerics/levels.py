@@ -77,10 +77,18 @@ class Levels(NamedTuple):
 
     def vector(self, level: int) -> Vector:
         """The probabilities by phase of one level, in the tail too."""
-        above = level - self.bottom - len(self.vectors)
-        if above < 0 or self.tail is None:
-            return self.vectors[level - self.bottom]
-        return (self.tail.first @ np.linalg.matrix_power(self.tail.rate, above))[: self.tail.order]
+        is_listed = self.tail is None or level < self.bottom + len(self.vectors)
+        return self.vectors[level - self.bottom] if is_listed else self.at(np.array([level]))[0]
+
+    def at(self, levels: Vector) -> list[Vector]:
+        """The `vector` of each of some rising levels."""
+        places = levels - self.bottom
+        listed = len(places) if self.tail is None else int(places.searchsorted(len(self.vectors)))
+        found = [self.vectors[place] for place in places[:listed].tolist()]
+        if self.tail is not None and listed < len(places):
+            first, rate, _, order = self.tail
+            found.extend(Ladder(rate).rows(first, places[listed:] - len(self.vectors))[:, :order])
+        return found
 
     def unrolled(self, missing: float) -> tuple["Levels", float]:
         """With the tail written out until the level times the probability beyond it is at most `missing`, and that."""

@@ -12,6 +12,7 @@ from sojourn.numerics.lazy import lazy
 from sojourn.numerics.levels import Levels
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
+from sojourn.numerics.sparse_chain import SparseChain
 from sojourn.numerics.streams import Phases
 from sojourn.numerics.truncation import Cut, DeepeningTime
 from sojourn_ldqbd.steady import Steady
@@ -111,14 +112,22 @@ class Levelled(Steady):
 
     def _tagged(self, job_class: int | None, own: Phases | None, away: str = "") -> Time:
         from sojourn.numerics.absorption import AbsorptionTime
+        from sojourn.numerics.level_samples import Sample, with_sampled_moments
         from sojourn_ldqbd.tagged import TaggedJob
+
+        def follow(sample: Sample, missing: float = self.tol / 1e6) -> SparseChain:
+            return TaggedJob(self.blocks, sample, self.crowd, job_class, own, self.has_steady_pace, missing).chain(away)
 
         def build(missing: float) -> Cut:
             levels, above, below = self.finite_levels(missing)
-            job = TaggedJob(self.blocks, levels, self.crowd, job_class, own, self.has_steady_pace)
-            return Cut(AbsorptionTime(job.chain(away), self.tol, self.queue.cycles), above, below)
+            chain = follow(Sample.whole(levels), above / 10)
+            return Cut(AbsorptionTime(chain, self.tol, self.queue.cycles), above, below)
 
-        return DeepeningTime(build, self.arith, self.tol)
+        whole = DeepeningTime(build, self.arith, self.tol)
+        is_alike = self.top is None and (self.queue.makes_wait or self.blocks.servers.phases == 1)
+        if not is_alike or (levels := self.levels(1).value).tail is None:
+            return whole
+        return with_sampled_moments(whole, levels.at, follow, len(levels.vectors), self.blocks.max_up, self.tol)
 
     def finite_levels(self, missing: float) -> Cut:
         """Levels without a tail and with all the phases of `blocks`."""

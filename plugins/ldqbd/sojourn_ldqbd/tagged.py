@@ -5,6 +5,7 @@ the jobs behind and the arrival phase. In service at a varying speed, a state ho
 phase, the phases of the others in service and the job's own.
 """
 
+import math
 from collections.abc import Iterator
 from functools import cache
 
@@ -13,8 +14,9 @@ import numpy as np
 from sojourn.model.blocks import RoomBlocks, in_service
 from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.distributions import tail_sums
-from sojourn.numerics.levels import Levels
+from sojourn.numerics.level_samples import Sample
 from sojourn.numerics.linalg import kron
+from sojourn.numerics.markov import occupancy
 from sojourn.numerics.sparse_chain import END, ChainBuilder, SparseChain
 from sojourn.numerics.streams import Phases
 from sojourn_ldqbd.steady import Crowd
@@ -33,20 +35,24 @@ def places(blocks: RoomBlocks, job_class: int | None) -> Matrix:
 
 
 class TaggedJob:
-    """`own` is the job's law, or None to stop when its wait ends. The highest of `levels` acts as the capacity."""
+    """`own` is the job's law, or None to stop when its wait ends. The top of `sample` acts as the capacity.
+
+    `missing` is the probability that the chain may get wrong.
+    """
 
     def __init__(
         self,
         blocks: RoomBlocks,
-        levels: Levels,
+        sample: Sample,
         crowd: Crowd | None,
         job_class: int | None,
         own: Phases | None,
         has_steady_pace: bool,
+        missing: float,
     ) -> None:
-        self.blocks, self.levels, self.crowd, self.job_class, self.own = blocks, levels, crowd, job_class, own
+        self.blocks, self.sample, self.crowd, self.job_class, self.own = blocks, sample, crowd, job_class, own
         self.queue, self.arith, self.builder = blocks.queue, blocks.arith, ChainBuilder(blocks.arith)
-        self.top = levels.bottom + len(levels.vectors) - 1
+        self.top = sample.top
         self.servers = self.queue.servers if self.queue.makes_wait else self.top
         self.varies = own is not None and not (self.queue.makes_wait and self.queue.speeds is None)
         self.tracks = self.varies or not has_steady_pace
@@ -56,9 +62,21 @@ class TaggedJob:
         self.restarts, self.exits = cache(blocks.servers.restarts), cache(self._exits)
         speeds = 1 if self.queue.speeds is None else len(self.queue.speeds)
         # Jobs behind this many can no longer change the speed, unless they can leave before the tagged job.
-        self.most_behind = self.top if self.varies and self.servers > 1 else speeds - 1 if self.tracks else 0
+        self.most_behind = speeds - 1 if self.tracks else 0
+        if self.varies and self.servers > 1:
+            self.most_behind = min(max(speeds, self.servers) + self._most_overtaking(missing), self.top)
+        self.last = min(self.top, self.most_behind + 1)
         self.serving: dict[int, int] = {}
-        self.waiting: dict[tuple[int, int], int] = {}
+        self._lines, self._line_states = dict[int, int](), 0
+
+    def _most_overtaking(self, missing: float) -> int:
+        """How many others may complete during the job's service, but for a chance of `missing`: Chernoff's bound."""
+        assert self.own is not None
+        if not (missing and self.queue.makes_wait):
+            return self.top
+        longest = float(occupancy(self.own.generator, self.own.exits, self.arith).sum(axis=1).max())
+        others = (self.servers - 1) * float(self.blocks.servers.law.exits.max())
+        return math.ceil(math.log(10 / missing) / math.log1p(0.9 / longest / others))
 
     def _begun(self, busy: int, more: int) -> Matrix:
         return self.blocks.begun(busy, more) if more else self.eye(self.blocks.servers.size(busy))
@@ -92,69 +110,80 @@ class TaggedJob:
             builder.link(first, first, 1, own.generator)
             builder.link(first, end, 1, leaving)
             return
-        last = min(self.top, self.most_behind + 1)
-        others = {jobs: in_service(self.queue, jobs) - 1 for jobs in range(1, last + 1)}
-        for jobs, busy in others.items():
-            self.serving[jobs] = builder.states(arrivals.order * self.blocks.servers.size(busy) * order)
+        last, others, size = self.last, self._others, self.blocks.servers.size
+        self.serving = self.sample.runs(builder, 1, last, lambda jobs: arrivals.order * size(others(jobs)) * order)
         same_arrival, same_own, ones = self.eye(arrivals.order), self.eye(order), cache(self.arith.ones)
-        for jobs, here in self.serving.items():
-            busy, pace = others[jobs], self.pace(jobs)
+        for jobs in self.sample.moving(1, last):
+            here, busy, pace = self.serving[jobs], others(jobs), self.pace(jobs)
             same_others = self.begun(busy, 0)
             builder.link(here, here, 1, arrivals.d0, same_others, same_own)
             builder.link(here, here, pace, same_arrival, self.moves(busy), same_own)
             builder.link(here, here, pace, same_arrival, same_others, own.generator)
             builder.link(here, end, pace, ones((arrivals.order * len(same_others), 1)), leaving)
             if busy:
-                fewer = self.restarts(busy) if others[jobs - 1] == busy else self.ends(busy)
-                builder.link(here, self.serving[jobs - 1], pace, same_arrival, fewer, same_own)
-            for size, batch in enumerate(arrivals.batches, 1):
-                after = min(jobs + size, last)
-                joined = self.begun(busy, others[after] - busy)
+                fewer = self.restarts(busy) if jobs > self.servers else self.ends(busy)
+                rate = pace * (in_service(self.queue, jobs) - 1) / busy
+                builder.link(here, self.serving[jobs - 1], rate, same_arrival, fewer, same_own)
+            for more, batch in enumerate(arrivals.batches, 1):
+                after = min(jobs + more, last)
+                joined = self.begun(busy, others(after) - busy)
                 builder.link(here, self.serving[after], self._intensity(jobs), batch, joined, same_own)
 
-    def _behind(self, ahead: int, jobs: int) -> int:
-        return min(jobs, self.most_behind, self.top - 1 - ahead)
+    def _others(self, jobs: int) -> int:
+        """The others in service, for their phases. With one phase any number have the same, so one stands for all."""
+        others = in_service(self.queue, jobs) - 1
+        return min(others, 1) if self.blocks.servers.phases == 1 else others
+
+    def _waiting(self, ahead: int, behind: int) -> int:
+        """The first state with so many jobs ahead and behind. The more behind, the earlier."""
+        fewer = max(self._room_behind(ahead) - behind, 0)
+        return self._lines[ahead] + fewer * self._line_states
+
+    def _room_behind(self, ahead: int) -> int:
+        return min(self.most_behind, self.top - 1 - ahead)
 
     def _wait(self) -> None:
         builder, servers, arrivals = self.builder, self.servers, self.blocks.arrivals
         if self.top <= servers:
             return
         size = self.blocks.servers.size(servers)
-        for ahead in range(servers, self.top):
-            for behind in range(self._behind(ahead, self.top), -1, -1):
-                self.waiting[ahead, behind] = builder.states(self.arrival_order * size)
+        each = self._line_states = self.arrival_order * size
+        self._lines = self.sample.runs(builder, servers, self.top - 1, lambda n: (self._room_behind(n) + 1) * each)
         same_arrival, same_servers, any_arrival = (
             self.eye(self.arrival_order),
             self.eye(size),
             self.arith.ones((self.arrival_order, 1)),
         )
         starting = self.arith.ones((1, 1)) if self.own is None else self.own.initial[None]
-        for (ahead, behind), here in self.waiting.items():
-            jobs = ahead + 1 + behind
+        lines = self.sample.moving(servers, self.top - 1)
+        for ahead, behind in ((n, behind) for n in lines for behind in range(self._room_behind(n) + 1)):
+            here, jobs = self._waiting(ahead, behind), ahead + 1 + behind
             pace = self.pace(jobs)
             builder.link(here, here, pace, same_arrival, self.moves(servers))
             if ahead > servers:
-                builder.link(here, self.waiting[ahead - 1, behind], pace, same_arrival, self.restarts(servers))
+                builder.link(here, self._waiting(ahead - 1, behind), pace, same_arrival, self.restarts(servers))
             elif self.varies:
-                builder.link(here, self.serving[jobs - 1], pace, same_arrival, self.ends(servers), starting)
+                builder.link(
+                    here, self.serving[min(jobs - 1, self.last)], pace, same_arrival, self.ends(servers), starting
+                )
             else:
                 builder.link(here, self.serving.get(1, END), pace, any_arrival, self.exits(servers), starting)
             if self.tracks:
                 builder.link(here, here, 1, arrivals.d0, same_servers)
                 for more, batch in enumerate(arrivals.batches, 1):
-                    after = self.waiting[ahead, self._behind(ahead, behind + more)]
+                    after = self._waiting(ahead, behind + more)
                     builder.link(here, after, self._intensity(jobs), batch, same_servers)
 
     def _away(self) -> None:
         """From one completion the others go on alone, until the job comes back."""
         assert self.crowd is not None
         assert self.own is not None
-        builder, bottom, starting = self.builder, self.levels.bottom, self.own.initial[None]
+        builder, bottom, starting = self.builder, self.sample.levels[0], self.own.initial[None]
         busy = {jobs: min(jobs, self.servers) for jobs in range(bottom, self.top + 1)}
         states = {jobs: builder.states(self.blocks.servers.size(busy[jobs])) for jobs in range(bottom, self.top)}
         for jobs, here in states.items():
             completing = self.restarts(busy[jobs]) if jobs >= self.servers else self.ends(jobs + 1)
-            builder.start(here, self.levels.vector(jobs + 1) @ completing * self.pace(jobs + 1))
+            builder.start(here, self.sample.vectors[jobs + 1 - bottom] @ completing * self.pace(jobs + 1))
             builder.link(here, here, self.pace(jobs), self.moves(busy[jobs]))
             if jobs + 1 in states:
                 builder.link(states[jobs + 1], here, self.pace(jobs + 1), completing)
@@ -162,7 +191,7 @@ class TaggedJob:
                 builder.link(here, states[jobs + 1], self._intensity(jobs + 1), joined)
             same = self.begun(busy[jobs], 0)
             if jobs >= self.servers:
-                builder.link(here, self.waiting[jobs, 0], self.crowd.rate, same)
+                builder.link(here, self._waiting(jobs, 0), self.crowd.rate, same)
             elif self.varies:
                 builder.link(here, self.serving[jobs + 1], self.crowd.rate, same, starting)
             else:
@@ -179,7 +208,7 @@ class TaggedJob:
     def _enter(self) -> Number:
         """Starts the chain by the rates of admitted jobs, and gives the rate of those whose time is 0."""
         at_zero, batch_places = self.arith.zero, list(self._places())
-        for found, vector in enumerate(self.levels.vectors[:-1], self.levels.bottom):
+        for found, vector in zip(self.sample.levels, self.sample.vectors, strict=True):
             by_phase, busy = (
                 vector.reshape(self.blocks.arrivals.order, -1) * self._intensity(found),
                 min(found, self.servers),
@@ -189,13 +218,13 @@ class TaggedJob:
                 if ahead >= self.top:
                     continue
                 if ahead >= self.servers:
-                    state = self.waiting[ahead, self._behind(ahead, behind)]
+                    state = self._waiting(ahead, behind)
                     self.builder.start(state, self._joined(weights, busy, self.servers))
                 elif self.own is None:
                     at_zero += weights.sum()
                 elif self.varies:
-                    jobs = min(ahead + 1 + behind, len(self.serving))
-                    others = self._joined(weights, busy, in_service(self.queue, jobs) - 1)
+                    jobs = min(ahead + 1 + behind, self.last)
+                    others = self._joined(weights, busy, self._others(jobs))
                     self.builder.start(self.serving[jobs], kron(others, self.own.initial))
                 else:
                     self.builder.start(self.serving[1], weights.sum() * self.own.initial)

@@ -38,7 +38,7 @@ def _several_servers(model: Queue) -> Verdict:
         return Verdict.refuse("priority", "with several servers, needs Poisson arrivals and one exponential service")
     is_preemptive = Feature.PREEMPTION in model.features
     entries = model.servers * (len(model.class_names) if is_preemptive else 1)
-    means_only = ("jobs", "queued", "sojourn_time") if is_preemptive else ("jobs",)
+    means_only = ("jobs", "queued") if is_preemptive else ("jobs",)
     return too_large("priority", f"{model.servers:,} servers", 64 * entries, "use a delay station") or Verdict.accept(
         "priority", "M/M/c closed forms and transforms", exact=True, cost=2e-4 + 3e-8 * entries, means_only=means_only
     )

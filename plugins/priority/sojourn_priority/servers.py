@@ -15,10 +15,11 @@ from sojourn.errors import AccuracyError
 from sojourn.hooks import Options
 from sojourn.model import Feature, Queue
 from sojourn.numerics.arith import Arith, Number, Vector
-from sojourn.numerics.distributions import Atoms, Count, CountMoments, Table, Time, TimeMoments
+from sojourn.numerics.distributions import Atoms, Count, CountMoments, Table, Time
 from sojourn.numerics.known_moments import KnownMoments
-from sojourn.numerics.levels import scaled_products
+from sojourn.numerics.levels import Levels, Tail, scaled_products
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
+from sojourn.numerics.shapes import DeferredTime
 from sojourn.result.solution import Readings, Solution, over_classes
 
 _SAFELY = 0.999  # a decay rate may be too small, but not too large
@@ -46,6 +47,10 @@ class _Together:
 
     def jobs(self) -> Count:
         return self._count(self.head, self.full)
+
+    def levels(self) -> Levels:
+        one = self.arith.eye(1)
+        return Levels(list(self.head[:, None]), Tail(self.full, one * self.load, one / self.spare, 1), self.arith)
 
     def queued(self) -> Count:
         return self._count(self.at_once + self.full, self.full * self.load)
@@ -197,10 +202,16 @@ class SeveralServers:
             return found | {"jobs": crowd.jobs, "queued": crowd.queued}
         queued = crowd.mean_queued - self.crowds[rank - 1].mean_queued
         return found | {
-            "sojourn_time": TimeMoments([queued / rate + self.mean], arith),
+            "sojourn_time": DeferredTime(queued / rate + self.mean, partial(self._preempted, rank), arith),
             "jobs": CountMoments([queued + rate * self.mean], arith),
             "queued": CountMoments([queued], arith),
         }
+
+    def _preempted(self, rank: int) -> Time:
+        from sojourn_priority.preempted import preempted_sojourn
+
+        crowd = self.crowds[rank]
+        return preempted_sojourn(crowd.levels(), len(crowd.head), sum(self.rates[:rank]), 1 / self.mean, self.tol)
 
     def solution(self) -> Solution:
         of_class, everyone = cache(self._of_class), self.crowds[-1]

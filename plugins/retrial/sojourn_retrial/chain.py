@@ -1,6 +1,7 @@
 """A Markovian retrial queue: the level is the size of the orbit."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -177,7 +178,15 @@ class OrbitChain(Solved):
         return Cut(time, above + beyond), served
 
     def time(self, name: str, job_class: int | None) -> Time:
-        return DeepeningTime(lambda missing: self._follow(name, job_class, missing)[0], self.arith, self.tol)
+        from sojourn.numerics.level_samples import with_sampled_moments
+        from sojourn_retrial.tagged import followed_chain
+
+        whole = DeepeningTime(lambda missing: self._follow(name, job_class, missing)[0], self.arith, self.tol)
+        is_endless = isinstance(self.levels, FarLevels) or self.levels.tail is not None
+        if not is_endless or name == "served_waiting_time" or name in unfollowed_times(self.queue):
+            return whole
+        follow = partial(followed_chain, self.blocks, job_class=job_class, name=name)
+        return with_sampled_moments(whole, self.levels.at, follow, 0, self.blocks.max_up, self.tol)
 
     def served_share(self, job_class: int) -> Number:
         return self._follow("served_waiting_time", job_class, self.tol / 1e5)[1]

@@ -53,6 +53,12 @@ class FarLevels:
         powers = self.fit.powers(levels)
         return self.arith.exp(self.fit.log_masses(levels, powers) + self._log_scale), powers
 
+    def at(self, levels: Vector) -> list[Vector]:
+        """The probabilities by state of some rising levels."""
+        listed = int(levels.searchsorted(len(self.head)))
+        masses, powers = self._masses(self.arith.array(levels[listed:]))
+        return [*self.head[levels[:listed]], *(powers * masses).T @ self.fit.states]
+
     def summed(self, order: int) -> tuple[Vector, Matrix]:
         """Levels, and their weights by state, for the mean of any polynomial of this order in the level."""
         if (order := max(order, _ORDER)) not in self._summed:

@@ -10,16 +10,23 @@ from sojourn.model.orbit_blocks import OrbitBlocks
 from sojourn.numerics.absorption import AbsorptionTime
 from sojourn.numerics.arith import Matrix, Number
 from sojourn.numerics.distributions import Atoms, Time
+from sojourn.numerics.level_samples import Sample
 from sojourn.numerics.levels import Levels
 from sojourn.numerics.linalg import kron
-from sojourn.numerics.sparse_chain import END, ChainBuilder
+from sojourn.numerics.sparse_chain import END, ChainBuilder, SparseChain
+
+
+def followed_chain(blocks: OrbitBlocks, sample: Sample, job_class: int | None, name: str) -> SparseChain:
+    """Of the waiting or the sojourn time."""
+    job = _Job(blocks, sample, is_served=name == "sojourn_time")
+    job.let_abandon()
+    return job.builder.chain(job.enter(job_class))
 
 
 def follow(blocks: OrbitBlocks, levels: Levels, job_class: int | None, name: str, tol: float) -> tuple[Time, Number]:
     """One of the three times and, for the wait of served jobs, the fraction of admitted jobs that they are."""
-    job = _Job(blocks, len(levels.vectors) - 1, is_served=name == "sojourn_time")
-    at_zero = job.enter(np.array(levels.vectors), job_class)
-    staying = job.builder.chain(at_zero)
+    job = _Job(blocks, Sample.whole(levels), is_served=name == "sojourn_time")
+    staying = job.builder.chain(at_zero := job.enter(job_class))
     if not staying.initial.any():
         return Atoms.at(0, blocks.arith), blocks.arith.one
     job.let_abandon()
@@ -32,7 +39,8 @@ def follow(blocks: OrbitBlocks, levels: Levels, job_class: int | None, name: str
 
 
 class _Job:
-    def __init__(self, blocks: OrbitBlocks, top: int, *, is_served: bool) -> None:
+    def __init__(self, blocks: OrbitBlocks, sample: Sample, *, is_served: bool) -> None:
+        self.sample, self.last = sample, sample.top - 1
         self.blocks, self.queue, self.arith, self.servers = blocks, blocks.queue, blocks.arith, blocks.room.servers
         self.builder, self.order = ChainBuilder(self.arith), int(blocks.offsets[-1])
         self.service, self.starting = END, self.arith.ones((1, 1))
@@ -44,7 +52,7 @@ class _Job:
         self.first_waiting = self.queue.servers if self.queue.makes_wait else self.queue.room
         self.phases = self.servers.size(self.first_waiting)
         self.waiting = {ahead: self.builder.states(self.phases) for ahead in range(self.first_waiting, self.queue.room)}
-        self.orbit = [self.builder.states(self.order) for _ in range(top)]
+        self.orbit = sample.runs(self.builder, 0, self.last, lambda _: self.order)
         self._link_room()
         self._link_orbit()
 
@@ -73,9 +81,10 @@ class _Job:
     def _link_orbit(self) -> None:
         blocks, builder, is_linear = self.blocks, self.builder, self.blocks.retrial.policy == "linear"
         same, (starts, queues) = self.arith.eye(self.order), self._own_success()
-        for level, here in enumerate(self.orbit):
+        for level in self.sample.moving(0, self.last):
+            here = self.orbit[level]
             for jump, block in blocks.fixed.items():
-                builder.link(here, self.orbit[min(level + jump * is_linear, len(self.orbit) - 1)], 1, block)
+                builder.link(here, self.orbit[min(level + jump * is_linear, self.last)], 1, block)
             if level:
                 builder.link(here, self.orbit[level - 1], blocks.retrying(level), blocks.successes)
                 builder.link(here, self.orbit[level - 1], blocks.abandon_rate * level, same)
@@ -86,7 +95,7 @@ class _Job:
 
     def let_abandon(self) -> None:
         places = (
-            (self.orbit, self.order, self.blocks.abandon_rate),
+            (self.orbit.values(), self.order, self.blocks.abandon_rate),
             (self.waiting.values(), self.phases, self.blocks.room.impatience),
         )
         for firsts, count, rate in places:
@@ -94,12 +103,13 @@ class _Job:
             for here in firsts:
                 self.builder.link(here, END, rate, every)
 
-    def enter(self, vectors: Matrix, job_class: int | None) -> Number:
+    def enter(self, job_class: int | None) -> Number:
         """Starts the chain by the rates of admitted jobs, and gives the rate of those whose time is 0."""
         blocks, room, arrivals, at_once = self.blocks, self.queue.room, self.blocks.arrivals, self.arith.zero
+        vectors = np.array(self.sample.vectors)
         for size, batch in enumerate(arrivals.batches if job_class is None else arrivals.marks[job_class], 1):
             for inside in range(room + 1):
-                found, entering = vectors[:, slice(*blocks.offsets[inside : inside + 2])], min(size, room - inside)
+                found, entering = vectors[:, blocks.part(inside)], min(size, room - inside)
                 by_phase = batch.sum(axis=1) @ found.sum(axis=0).reshape(arrivals.order, -1)
                 at_once += by_phase.sum() * max(min(self.first_waiting - inside, entering), 0)
                 for ahead in range(max(inside, self.first_waiting), inside + entering):
@@ -117,5 +127,6 @@ class _Job:
         """`rates` are by the orbit found and the state after, in which the room is full."""
         full, is_linear = int(self.blocks.offsets[-2]), self.blocks.retrial.policy == "linear"
         for mates in [joining - 1] if is_linear else range(joining):
-            for here, weights in zip(self.orbit[mates:], rates * (joining if is_linear else 1), strict=False):
-                self.builder.start(here + full, weights)
+            for level, weights in zip(self.sample.levels, rates * (joining if is_linear else 1), strict=True):
+                if level + mates <= self.last:
+                    self.builder.start(self.orbit[level + mates] + full, weights)
