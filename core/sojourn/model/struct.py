@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from fractions import Fraction
-from functools import cache, partial, wraps
+from functools import lru_cache, partial, wraps
 from typing import Any, ClassVar, Self, TypeVar
 
 import attrs
 import numpy as np
 
 from sojourn.errors import ModelError, brief, unknown
-from sojourn.model.values import inside
+from sojourn.model.values import is_table
 from sojourn.numerics.arith import DOUBLE, Arith
 
 S = TypeVar("S", bound="Struct")
@@ -25,16 +25,7 @@ class Struct:
     __attrs_attrs__: ClassVar[Any]
 
     def __new__(cls, /, *values: Any, **keys: Any) -> Self:
-        known, required, positional = _keys(cls)  # type: ignore[arg-type]
-        placed = positional[: len(values)]
-        for key in keys:
-            if key not in known:
-                raise unknown(f"key of {cls.kind}", key, known)
-        if len(values) > len(positional) or (keys and not keys.keys().isdisjoint(placed)):
-            raise ModelError(f"give each key of {cls.kind} once, by name: {', '.join(known)}")
-        for key in required:
-            if key not in placed and key not in keys:
-                raise ModelError(f"is missing; {cls.kind} needs {', '.join(required)}", key)
+        _check_keys(cls, len(values), *keys)  # type: ignore[arg-type]
         return object.__new__(cls)
 
     @classmethod
@@ -73,14 +64,20 @@ def _is_default(value: Any, default: Any) -> bool:
     return value is default or (isinstance(value, str | int | float) and value == default)
 
 
-@cache
-def _keys(cls: type) -> tuple[dict[str, None], list[str], list[str]]:
+@lru_cache(maxsize=1024)
+def _check_keys(cls: Any, values: int, *keys: str) -> None:
+    """Of a call with so many values by position, and these by name."""
     fields = attrs.fields(cls)
-    return (
-        dict.fromkeys(field.alias for field in fields),
-        [field.alias for field in fields if field.default is attrs.NOTHING],
-        [field.alias for field in fields if not field.kw_only],
-    )
+    known, placed = [field.alias for field in fields], [field.alias for field in fields if not field.kw_only][:values]
+    required = [field.alias for field in fields if field.default is attrs.NOTHING]
+    for key in keys:
+        if key not in known:
+            raise unknown(f"key of {cls.kind}", key, known)
+    if values > len(placed) or not set(keys).isdisjoint(placed):
+        raise ModelError(f"give each key of {cls.kind} once, by name: {', '.join(known)}")
+    for key in required:
+        if key not in placed and key not in keys:
+            raise ModelError(f"is missing; {cls.kind} needs {', '.join(required)}", key)
 
 
 def _comparable(value: Any) -> Any:
@@ -96,7 +93,14 @@ def keyed(cls: type, fields: list[Any]) -> list[Any]:
 
     def naming(field: Any) -> Callable[[Any], Any]:
         key, convert, default = field.alias or field.name, field.converter, field.default
-        return lambda value: value if value is default else inside(key, convert, value)
+
+        def converted(value: Any) -> Any:
+            try:
+                return value if value is default else convert(value)
+            except ModelError as error:
+                raise error.within(key) from None
+
+        return converted
 
     return [field if field.inherited else field.evolve(converter=naming(field), eq_key=_comparable) for field in fields]
 
@@ -140,16 +144,16 @@ def _spelling(kind: str) -> str:
 
 def is_struct(value: Any) -> bool:
     """Whether a value is one struct, and not a table of them by name."""
-    if isinstance(value, Struct) or not isinstance(value, Mapping):
+    if isinstance(value, Struct) or not is_table(value) or isinstance(value.get("kind"), str):
         return True
-    return any(isinstance(key, str) and key.lower() == "kind" and isinstance(kind, str) for key, kind in value.items())
+    return any(isinstance(kind, str) and str(key).lower() == "kind" for key, kind in value.items())
 
 
 def build(value: Any, bases: tuple[type, ...], what: str, default: type | None = None) -> Any:
     """The struct that `value` is or describes, which must derive from one of `bases`."""
     if isinstance(value, bases):
         return value
-    if not isinstance(value, Mapping):
+    if not is_table(value):
         found = f"a {value.kind}" if isinstance(value, Struct) else brief(value)
         raise ModelError(f"must be {what}, not {found}")
     keys = {str(key).lower(): entry for key, entry in value.items()}

@@ -128,8 +128,12 @@ def listed(convert: Callable[[Any], T], value: Any) -> tuple[T, ...]:
     return tuple(converted)
 
 
+def is_table(value: Any) -> bool:
+    return isinstance(value, TABLE) or isinstance(value, Mapping)
+
+
 def named(convert: Callable[[Any], T], value: Any) -> Mapping[str, T]:
-    if not isinstance(value, Mapping) or not value:
+    if not is_table(value) or not value:
         raise ModelError(f"must be a table with at least one name, not {brief(value)}")
     return MappingProxyType({name(key): inside(key, convert, entry) for key, entry in value.items()})
 

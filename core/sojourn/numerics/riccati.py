@@ -111,10 +111,10 @@ def _hastily(generator: Matrix, small: int, pace: float) -> tuple[Matrix, int, f
     # The transpose needs no pivoting, which would mix rows.
     inner, outer, back, across = generator * other, eye + generator * own, 0.0, eye
     for iteration in range(_HASTY_DOUBLINGS):
-        _, _, inverse, info = lapack.dgesv((eye - inner).T, eye, True)
+        _, _, visits, info = lapack.dgesv((eye - inner).T, across.T, True)
         if info:
             return None
-        passages = across.dot(inverse.T.dot(outer))
+        passages = visits.T.dot(outer)
         passages += back
         inner = back = passages * returning
         outer = across = passages - back

@@ -99,23 +99,26 @@ def _moved(generator: Matrix, step: Matrix, image: Matrix, inputs: Inputs) -> Ma
     return with_diagonal(np.where((moved > 0) & (image > 0), moved, abs(image)) if inputs.is_markovian else moved)
 
 
-def _rough(inputs: Inputs, rules: _Rules) -> tuple[Matrix, int]:
-    """Newton's method with the integrals taken from the eigenvalues too, as far as that goes."""
+def _rough(inputs: Inputs, rules: _Rules) -> tuple[Matrix, int, _Tangent | None]:
+    """Newton's method with the integrals taken from the eigenvalues too, as far as that goes.
+
+    It gives its last tangent if it has settled, since that then serves for one more step.
+    """
     d0 = inputs.d0.astype(float)
     generator = with_diagonal(d0 + inputs.d1.astype(float).sum(axis=1)[:, None] * inputs.phase.astype(float))
     for count in range(1, _ROUGH_STEPS):
         try:
             tangent = _Tangent(generator, inputs, rules)
             if abs(tangent.inverse).max() > 1e9:
-                return generator, count
+                return generator, count, None
             image = with_diagonal(d0 + tangent.returns())
             step = tangent.step(image - generator)
         except SingularError:  # U has too few eigenvectors
-            return generator, count
+            return generator, count, None
         previous, generator = generator, _moved(generator, step, image + 1e-300, inputs)
         if (abs(generator - previous).sum(axis=1) <= 1e-7 * abs(generator).max(axis=1)).all():
-            break
-    return generator, count
+            return generator, count, tangent
+    return generator, count, None
 
 
 def solve_ladder(inputs: Inputs) -> Ladder:
@@ -123,13 +126,13 @@ def solve_ladder(inputs: Inputs) -> Ladder:
     if order == 1:
         return Ladder(arith.zeros((1, 1)), arith.ones(1), arith.zeros(1), 0, 0.0)
     rules = _Rules(inputs)
-    start, count = _rough(inputs, rules)
+    start, count, settled = _rough(inputs, rules)
     generator = with_diagonal(arith.array(start))
     noise, last, slowness, is_newton = 16 * order * arith.eps, math.inf, 1.0, True
     for iteration in range(count + 1, count + MAX_STEPS):
         near = generator.astype(float)
         try:
-            tangent = _Tangent(near, inputs, rules) if is_newton else None
+            tangent, settled = settled or (_Tangent(near, inputs, rules) if is_newton else None), None
         except SingularError:
             tangent = None
         covering = rules.rules if tangent else rules.covering(oscillation(np.linalg.eigvals(near)))
