@@ -4,7 +4,7 @@ States with nearby numbers form a run, and the runs are censored from the last t
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -72,43 +72,55 @@ def _widest_run(chain: SparseChain) -> int:
     return min(32 if chain.arith.native else 2, len(chain.exits))
 
 
+class _Run(NamedTuple):
+    """`into` stacks the factors from the runs `sources`. `out` leads to `targets`, the run itself first."""
+
+    number: int
+    sources: Vector
+    into: Matrix
+    targets: Vector
+    out: Matrix
+
+
 class Elimination:
     """The factors of one chain, for any number of solves."""
 
     def __init__(self, chain: SparseChain) -> None:
         self.arith, self.order, self._width = chain.arith, len(chain.exits), _widest_run(chain)
         arith, width, entries = self.arith, self._width, 0
-        exits = list(_padded(chain.exits, width, arith.one)[..., None])
+        exits, eye = list(_padded(chain.exits, width, arith.one)[..., None]), arith.eye(width)
 
         def invert(local: Matrix | None, leaving: Vector) -> Matrix:
-            return occupancy(arith.eye(width) if local is None else local, leaving, arith)
+            return occupancy(eye if local is None else local, leaving, arith)
 
-        self._steps: list[_Step] = []
-        for step in _eliminate(_in_blocks(chain, width), exits, invert):
-            self._steps.append(step)
-            _check_entries(entries := entries + width**2 * (1 + len(step[2]) + len(step[3])), chain)
+        self._runs: list[_Run] = []
+        for run, times, into, out in _eliminate(_in_blocks(chain, width), exits, invert):
+            factors = np.concatenate([eye[:0], *into.values()])
+            onward = np.concatenate([times, *map(times.dot, out.values())], axis=1)
+            self._runs.append(_Run(run, np.array(list(into), dtype=int), factors, np.array([run, *out]), onward))
+            _check_entries(entries := entries + factors.size + onward.size, chain)
 
     def accumulated(self, rewards: Vector) -> Vector:
         """The mean times between states, times a column."""
         values = _padded(rewards, self._width, self.arith.zero)
-        for run, _, into, _ in self._steps:
-            for source, factor in into.items():
-                values[source] += factor @ values[run]
-        for run, times, _, out in reversed(self._steps):
-            values[run] = times @ sum((block @ values[target] for target, block in out.items()), start=values[run])
+        for run, sources, into, _, _ in self._runs:
+            if len(sources):
+                values[sources] += into.dot(values[run]).reshape(-1, self._width)
+        for run, _, _, targets, out in reversed(self._runs):
+            values[run] = out.dot(values.take(targets, 0).ravel())
         return values.reshape(-1)[: self.order]
 
     def stays(self, starts: Matrix) -> Matrix:
         """Rows times the mean times between states."""
-        rows = np.stack([_padded(row, self._width, self.arith.zero) for row in starts], axis=1)
-        for run, times, _, out in self._steps:
-            rows[run] = rows[run] @ times
-            for target, block in out.items():
-                rows[target] += rows[run] @ block
-        for run, _, into, _ in reversed(self._steps):
-            for source, factor in into.items():
-                rows[run] += rows[source] @ factor
-        return rows.swapaxes(0, 1).reshape(len(starts), -1)[:, : self.order]
+        rows = np.array([_padded(row, self._width, self.arith.zero) for row in starts])
+        for run, _, _, targets, out in self._runs:
+            onward = rows[:, run].dot(out).reshape(len(rows), -1, self._width)
+            rows[:, run] = onward[:, 0]
+            rows[:, targets[1:]] += onward[:, 1:]
+        for run, sources, into, _, _ in reversed(self._runs):
+            if len(sources):
+                rows[:, run] += rows[:, sources].reshape(len(rows), -1).dot(into)
+        return rows.reshape(len(starts), -1)[:, : self.order]
 
 
 def transforms(chain: SparseChain, s: Vector) -> tuple[Vector, Vector]:

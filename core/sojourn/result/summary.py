@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from sojourn.errors import AccuracyError, ApproximationWarning, NoMethodError
 from sojourn.model import Feature, Network
+from sojourn.numerics.lazy import lazy
 from sojourn.result.solution import COUNTS, NUMBERS, TIMES
 from sojourn.result.tables import figure, html_table, text_table
 
@@ -39,6 +40,13 @@ class Summary:
         self.gaps: dict[str, None] = {}
         self.approximations: dict[str, None] = {}
 
+    @lazy
+    def _stand_in_seconds(self) -> float:
+        """In a network a stand-in follows a job anew for each row, so the rows share the time."""
+        if not self.model.station_names:
+            return _STAND_IN_SECONDS
+        return _STAND_IN_SECONDS / sum(1 + len(self.classes(station)) for station in (None, *self._stations()))
+
     def _read(self, read: Any) -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ApproximationWarning)  # the summary marks such values itself
@@ -55,7 +63,7 @@ class Summary:
         mean = self._read(distribution.mean)
         found, why = None, ""
         if shape and mean is not None:
-            with self.result._attempts.within(_STAND_IN_SECONDS):
+            with self.result._attempts.within(self._stand_in_seconds):
                 found = self._read(lambda: distribution.ppf(list(QUANTILES.values())).tolist())
                 why = self._read(lambda: distribution.approximation) if found and self.result.exact else ""
         if why:

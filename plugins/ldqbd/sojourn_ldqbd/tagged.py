@@ -96,9 +96,10 @@ class TaggedJob:
             builder.link(end, END, self.crowd.rate, self.eye(1))
         if self.own is not None:
             self._service(self.own, end)
+        absent = self._lay_out(is_away=away == "before")
         self._wait()
         if away == "before":
-            self._away()
+            self._away(absent)
             return builder.chain(self.arith.zero)
         return builder.chain(self._enter())
 
@@ -142,13 +143,31 @@ class TaggedJob:
     def _room_behind(self, ahead: int) -> int:
         return min(self.most_behind, self.top - 1 - ahead)
 
+    def _lay_out(self, *, is_away: bool) -> dict[int, int]:
+        """Adds the states of the wait, and gives those of the time away by the jobs present.
+
+        The two lie side by side, level by level, which keeps the chain banded.
+        """
+        servers, size = self.servers, self.blocks.servers.size
+        absent = range(self.sample.levels[0], self.top) if is_away else range(0)
+        found = {jobs: self.builder.states(size(jobs)) for jobs in absent if jobs < servers}
+        if self.top <= servers:
+            return found
+        self._line_states = self.arrival_order * size(servers)
+
+        def waiting(ahead: int) -> int:
+            return (self._room_behind(ahead) + 1) * self._line_states
+
+        self._lines = self.sample.runs(
+            self.builder, servers, self.top - 1, lambda jobs: waiting(jobs) + size(servers) * (jobs in absent)
+        )
+        return found | {jobs: self._lines[jobs] + waiting(jobs) for jobs in absent if jobs >= servers}
+
     def _wait(self) -> None:
         builder, servers, arrivals = self.builder, self.servers, self.blocks.arrivals
         if self.top <= servers:
             return
         size = self.blocks.servers.size(servers)
-        each = self._line_states = self.arrival_order * size
-        self._lines = self.sample.runs(builder, servers, self.top - 1, lambda n: (self._room_behind(n) + 1) * each)
         same_arrival, same_servers, any_arrival = (
             self.eye(self.arrival_order),
             self.eye(size),
@@ -174,13 +193,12 @@ class TaggedJob:
                     after = self._waiting(ahead, behind + more)
                     builder.link(here, after, self._intensity(jobs), batch, same_servers)
 
-    def _away(self) -> None:
+    def _away(self, states: dict[int, int]) -> None:
         """From one completion the others go on alone, until the job comes back."""
         assert self.crowd is not None
         assert self.own is not None
         builder, bottom, starting = self.builder, self.sample.levels[0], self.own.initial[None]
         busy = {jobs: min(jobs, self.servers) for jobs in range(bottom, self.top + 1)}
-        states = {jobs: builder.states(self.blocks.servers.size(busy[jobs])) for jobs in range(bottom, self.top)}
         for jobs, here in states.items():
             completing = self.restarts(busy[jobs]) if jobs >= self.servers else self.ends(jobs + 1)
             builder.start(here, self.sample.vectors[jobs + 1 - bottom] @ completing * self.pace(jobs + 1))
