@@ -168,3 +168,18 @@ def test_a_long_erlang_law_needs_no_matrix():
         for law in (sj.Erlang(5000, 1), sj.Deterministic(1))
     ]
     assert waits[0].sf(7.5) == pytest.approx(waits[1].sf(7.5), rel=1e-3)
+
+
+@pytest.mark.parametrize("discipline", ["priority", "preemptive"])
+def test_many_service_phases_behind_a_process_that_is_poisson(discipline):
+    """The phases change nothing, but take the model from the scalar root of M/G/1 to Newton's steps."""
+    rates, service = {"a": 0.5, "b": 0.35}, {"a": sj.Erlang(12, 1), "b": sj.Hyperexponential([0.9, 0.1], [2, 0.2])}
+    marks = {name: rate * np.array([[0.7, 0.3], [0.1, 0.9]]) for name, rate in rates.items()}
+    arrivals = sj.MMAP([[-1.05, 0.2], [0.4, -1.25]], marks), {name: sj.Poisson(rate) for name, rate in rates.items()}
+    marked, plain = (
+        sj.solve(sj.Queue(arrival, service, discipline=discipline, priorities=["a", "b"])) for arrival in arrivals
+    )
+    for job_class, metric in (("b", "sojourn_time"), ("b", "queued"), (None, "jobs")):
+        ours, expected = (getattr(result.of(job_class=job_class), metric) for result in (marked, plain))
+        points = expected.isf([0.5, 1e-3, 1e-10])
+        np.testing.assert_allclose(ours.sf(points), expected.sf(points), rtol=1e-6)

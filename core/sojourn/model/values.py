@@ -22,6 +22,7 @@ from sojourn.numerics.linalg import is_markovian, least
 T = TypeVar("T")
 Written: TypeAlias = Any  # float or Fraction
 TABLE = (MappingProxyType, dict)  # a checked table by name; testing for these is far quicker than for `Mapping`
+_ANY_TABLE = (*TABLE, Mapping)
 
 MAX_ORDER = 5_000
 MAX_WHOLE = 10**9
@@ -129,7 +130,7 @@ def listed(convert: Callable[[Any], T], value: Any) -> tuple[T, ...]:
 
 
 def is_table(value: Any) -> bool:
-    return isinstance(value, TABLE) or isinstance(value, Mapping)
+    return isinstance(value, _ANY_TABLE)
 
 
 def named(convert: Callable[[Any], T], value: Any) -> Mapping[str, T]:

@@ -10,7 +10,6 @@ from sojourn.model import Queue
 from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.linalg import kron, least, norm
-from sojourn.numerics.riccati import first_returns
 from sojourn.numerics.sylvester import Clock, Race
 from sojourn.numerics.workload import Fluid, Job, Service, Workload, by_target
 from sojourn.result.solution import Readings
@@ -18,6 +17,7 @@ from sojourn_priority.expansion import Expansion
 from sojourn_priority.tiers import Part, Tiers, Values
 
 _TOTAL_ROUNDINGS = 100
+_KEPT_ENTRIES = 2**21
 
 
 class MarkedTiers(Tiers):
@@ -41,7 +41,8 @@ class MarkedTiers(Tiers):
             self.fluids.append(Fluid(d0, self.jobs[:count] + blocking[count:], arith) if blocking[count:] else own)
             self.returns.append(self.fluids[-1].returns())
             self.alone.append(Workload(own, self.returns[-1].psi[: own.rising], self.stream.phase, self.spares[count]))
-        self.idle, self.entries = self.alone[-1].idle, (self.fluids[-1].rising + len(eye)) ** 2
+        self.idle, self._passages = self.alone[-1].idle, dict[tuple[Number, ...], tuple[Matrix, Vector, Vector]]()
+        self.entries = 2 * self.fluids[-1].rising * max(len(eye), *(law.order for law in self.laws))
         self.error += 2 * sum(found.error for found in self.returns) + 64 * arith.eps
         self.error = max(self.error, min(self._total_error(), self.tol))
         self.ahead: Callable[[int], Workload] = cache(self._ahead)
@@ -88,18 +89,18 @@ class MarkedTiers(Tiers):
         return self.ahead(rank).decay
 
     def _cleared(self, rank: int, marks: Matrix, t: Vector) -> tuple[Matrix, Vector, Vector]:
-        """`passage`, and the weighted time that higher classes add to a unit of work."""
+        """A `Passage`. It is kept, since the counts and the times of a class ask for the same points."""
+        from sojourn_priority.passages import passage
+
         down, exits = -t[:, None, None] * marks, t[:, None] * marks.sum(axis=1)
         if not rank:
             return self.phases + down, exits, 0 * exits
-        higher, arith = self.alone[rank - 1], self.arith
-        fluid, rising = higher.fluid, higher.fluid.rising
-        generator = fluid.generator + 0 * t[:, None, None]
-        generator[:, rising:, rising:] += down
-        found = first_returns(generator, rising, arith, exits=np.concatenate([arith.zeros((len(t), rising)), exits], 1))
-        loops = higher.spread @ found.psi
-        added = arith.solve(arith.eye(fluid.falling) - loops, loops.sum(axis=-1, keepdims=True))[..., 0]
-        return fluid.down + down + fluid.to_up @ found.psi, exits + found.lost @ fluid.to_up.T, added
+        key = rank, *marks.flat, *t
+        if key not in self._passages:
+            if len(self._passages) * down.size > _KEPT_ENTRIES:
+                self._passages.clear()
+            self._passages[key] = passage(self.alone[rank - 1], down, exits)
+        return self._passages[key]
 
     def passage(self, rank: int, marks: Matrix, t: Vector) -> tuple[Matrix, Vector]:
         return self._cleared(rank, marks, t)[:2]

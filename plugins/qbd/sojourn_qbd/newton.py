@@ -3,12 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import schur
 
 from sojourn.numerics.arith import DOUBLE, Matrix, SingularError
+from sojourn.numerics.fluid_newton import Jacobian
 from sojourn.numerics.linalg import norm
 from sojourn.numerics.workload import Fluid
-from sojourn_qbd.resolvent import Resolvent
 
 _WARM_UP_STEPS = 12
 _MAX_STEPS = 30
@@ -22,22 +21,6 @@ class Found(NamedTuple):
     psi: Matrix
     previous: Matrix
     iterations: int
-
-
-class _Jacobian:
-    """Solves K X + X U = -residual, a column at a time in the Schur form of U (Bartels and Stewart 1972)."""
-
-    def __init__(self, fluid: Fluid, psi: Matrix) -> None:
-        u = fluid.down + fluid.to_up @ psi
-        # Rows of X sum to 0, so U's eigenvalue 0 can be moved away from K's, which nears it at heavy loads.
-        self.triangle, self.basis = schur(u - norm(u) / 2 / len(u), output="complex", check_finite=False)
-        self.resolvent = Resolvent(fluid, psi, -self.triangle.diagonal())
-
-    def step(self, residual: Matrix) -> Matrix:
-        columns = self.basis.T @ residual.T
-        for k in range(len(columns)):
-            columns[k] = self.resolvent.apply(k, columns[k] + self.triangle[:k, k] @ columns[:k])
-        return (columns.T @ self.basis.conj().T).real
 
 
 def _stochastic(psi: Matrix) -> Matrix:
@@ -59,11 +42,13 @@ def newton(fluid: Fluid) -> Found | None:
     psi, last = _warm_start(fluid), np.inf
     for iteration in range(1, _MAX_STEPS):
         if last > _KEEP_JACOBIAN or iteration % 8 == 0:
+            u = fluid.down + fluid.to_up @ psi
             try:
-                jacobian = _Jacobian(fluid, psi)
+                # Rows of a step sum to 0, so U's eigenvalue 0 can be moved away from K's, which nears it in heavy load.
+                jacobian = Jacobian(fluid, psi, u - norm(u) / 2 / len(u))
             except SingularError:
                 return None
-        step = jacobian.step(fluid.residual(psi))
+        step = jacobian.step(fluid.residual(psi)).real
         size = norm(step)
         if not (size < np.inf and (psi + step).max(axis=1).min() > 0):
             return None

@@ -6,9 +6,9 @@ import numpy as np
 
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import DOUBLE, Vector
+from sojourn.numerics.fluid_newton import Resolvent
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.workload import Workload
-from sojourn_qbd.resolvent import Resolvent
 
 _ORDERS = (20, 28, 40, 56, 80, 112)
 _POLES = 6
