@@ -92,3 +92,14 @@ def test_small_solve_imports_nothing_heavy():
     program = f"import sys; from sojourn.cli.main import main; main(sys.argv[1:]); print({heavy} & set(sys.modules))"
     command = [sys.executable, "-c", program, "solve", EXAMPLES / "api_server.toml"]
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.endswith("set()\n")
+
+
+def test_the_rows_of_a_network_share_the_time_of_a_slow_stand_in():
+    def ring(population):
+        stations = {name: {"service": sj.Exponential(mean=1), "discipline": "ps"} for name in "abcd"}
+        routes = [sj.Route("job", *step) for step in ("ab", "bc", "cd", "da")]
+        return sj.solve(sj.Network({"job": sj.JobClass("a", population=population)}, stations, routes))
+
+    assert "~ approximate shape" not in str(ring(3))
+    assert "~ approximate shape" in str(larger := ring(25))
+    assert larger.of("a").sojourn_time.exact

@@ -12,6 +12,8 @@ from sojourn.numerics.linalg import expm, with_diagonal
 from sojourn.numerics.markov import occupancy, stationary
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
+from sojourn.numerics.shapes import DeferredTime
+from sojourn.numerics.wait_and_service import WaitAndService
 
 LAWS = [
     (sj.Erlang(4, 2), stats.gamma(4, scale=0.5)),
@@ -117,3 +119,8 @@ def test_occupancy_against_a_steep_drift_matches_rationals(order):
         rates, exits = np.eye(order, k=step) + 1e-6 * np.eye(order, k=-step), np.eye(order)[0][::step] * 1e-6
         expected = exact.inv(-with_diagonal(exact.array(rates), exact.array(exits))).astype(float)
         np.testing.assert_allclose(occupancy(rates, exits, DOUBLE), expected, 1e-13)
+
+
+def test_the_mean_of_a_wait_and_a_service_builds_no_shape():
+    wait = DeferredTime(2.0, lambda: pytest.fail("the shape was built"), DOUBLE, None)
+    assert WaitAndService(wait, sj.Deterministic(1).variable()).moment(1) == 3

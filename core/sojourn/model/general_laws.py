@@ -10,7 +10,7 @@ from attrs import field, frozen
 from sojourn.errors import ModelError
 from sojourn.model import values
 from sojourn.model.laws import DiscretePhaseType, Erlang, Law
-from sojourn.model.struct import keyed
+from sojourn.model.struct import keyed, per_arith
 from sojourn.model.values import LARGEST, MAX_ORDER, SMALLEST, Written, exact, multiplied
 from sojourn.numerics import general
 from sojourn.numerics.arith import DOUBLE, Arith, Vector
@@ -47,7 +47,8 @@ class Deterministic(General):
     def _written_mean(self) -> Written:
         return self.value
 
-    def variable(self, arith: Arith = DOUBLE) -> Time:
+    @per_arith
+    def variable(self, arith: Arith) -> Time:
         return Atoms.at(self.value, arith)
 
     def scaled(self, factor: Written) -> Self:
@@ -166,7 +167,8 @@ class Empirical(General):
         if self.samples.max() < SMALLEST:
             raise ModelError("at least one must be positive", "samples")
 
-    def variable(self, arith: Arith = DOUBLE) -> Time:
+    @per_arith
+    def variable(self, arith: Arith) -> Time:
         return Atoms(arith.array(self.samples), arith)
 
     def scaled(self, factor: Written) -> Self:

@@ -22,7 +22,12 @@ def _cuts(time: Time, odds: Vector, mass: float = 1) -> Vector:
 class WaitAndService(Time):
     def __init__(self, wait: Time, service: Time) -> None:
         self.wait, self.service, self.arith = wait, service, service.arith
-        self.lower, self.approximation = service.lower, wait.approximation
+        self.lower = service.lower
+
+    @property
+    def approximation(self) -> str:  # type: ignore[override]
+        """Read when asked for, so that a mean does not build the wait's shape."""
+        return self.wait.approximation
 
     def moment(self, order: int) -> Number:
         if self.service.moment(order) == math.inf:

@@ -17,6 +17,7 @@ _STATION_COLUMNS = (
     ("sojourn_time", "p99"), ("utilization", ""), ("throughput", ""), ("loss_probability", ""),
 )  # fmt: skip
 _STAND_IN_SECONDS = 1.0  # a table leaves out the quantiles that only a slower method has
+_FOLLOWING = 5  # following a job costs about so many solves
 _AT_A_TIME = (*COUNTS, "throughput", "utilization")
 
 
@@ -45,7 +46,8 @@ class Summary:
         """In a network a stand-in follows a job anew for each row, so the rows share the time."""
         if not self.model.station_names:
             return _STAND_IN_SECONDS
-        return _STAND_IN_SECONDS / sum(1 + len(self.classes(station)) for station in (None, *self._stations()))
+        rows = sum(1 + len(self.classes(station)) for station in (None, *self._stations()))
+        return _STAND_IN_SECONDS / (_FOLLOWING * rows)
 
     def _read(self, read: Any) -> Any:
         with warnings.catch_warnings():
