@@ -6,13 +6,14 @@ python benchmarks/gallery.py [FOLDER]    # FOLDER holds files that LINE wrote ea
 import contextlib
 import io
 import math
-import signal
 import sys
 import tempfile
 import time
 from collections import Counter
 from functools import cache
 from pathlib import Path
+
+from cpu_limit import OutOfTime, cpu_limit
 
 import sojourn as sj
 
@@ -22,14 +23,6 @@ WIDTHS = 2.5  # of the 95% half-width: five standard errors, since there are man
 MODELLING = 3  # times the error that an approximation expects
 AGREEING = ("agrees", "both unstable")
 MOST_SECONDS = 20  # of CPU, for one model; the first also compiles the simulator
-
-
-class TooSlow(BaseException):
-    """No solver may catch it."""
-
-
-def interrupt(*_) -> None:
-    raise TooSlow
 
 
 def write_gallery(folder: Path) -> None:
@@ -91,16 +84,13 @@ def compared(network: sj.Network) -> tuple[str, str]:
 
 @cache
 def compared_in_time(network: sj.Network) -> tuple[str, str]:
-    signal.signal(signal.SIGVTALRM, interrupt)
-    signal.setitimer(signal.ITIMER_VIRTUAL, MOST_SECONDS)
     try:
-        return compared(network)
+        with cpu_limit(MOST_SECONDS):
+            return compared(network)
     except Exception as error:  # one crash must not hide the other models
         return "fails", f"{type(error).__name__}: {str(error).splitlines()[0]}"
-    except TooSlow:
+    except OutOfTime:
         return "fails", f"takes over {MOST_SECONDS} s"
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
 def outcome_of(file: Path) -> tuple[str, str]:

@@ -6,10 +6,10 @@ Simulated values and LINE's are kept in the temporary folder, so only the first 
 import argparse
 import contextlib
 import io
-import signal
 import warnings
 
 import numpy as np
+from cpu_limit import OutOfTime, cpu_limit
 from mean_simulation import simulated
 from random_networks import cached, closed_network, open_network, two_exponentials
 
@@ -18,14 +18,6 @@ import sojourn as sj
 OURS = (None, "dec.mmap", "mna", "dec.source", "dec.poisson")
 PEERS = {"open": ("MAM default", "MVA qna"), "closed": ("MVA default",)}
 VISITS = {"open": 4_000_000, "closed": 200_000}
-
-
-class OutOfTime(BaseException):
-    """Not an `Exception`, which LINE would swallow."""
-
-
-def give_up(*_):
-    raise OutOfTime
 
 
 def with_phases(data):
@@ -47,10 +39,9 @@ def peer_jobs(model, peer, seconds):
     """None where LINE refuses, fails or takes more CPU time than this. In its favour, absurd values are left out."""
     from line_networks import mean_jobs
 
-    signal.signal(signal.SIGVTALRM, give_up)
     try:
-        signal.setitimer(signal.ITIMER_VIRTUAL, seconds, 0.1)
         with (
+            cpu_limit(seconds),
             warnings.catch_warnings(),
             contextlib.redirect_stdout(io.StringIO()),
             contextlib.redirect_stderr(io.StringIO()),
@@ -59,8 +50,6 @@ def peer_jobs(model, peer, seconds):
             jobs = mean_jobs(with_phases(model), *peer.split())
     except (Exception, OutOfTime):
         return None
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
     return [value if 0 < value < 1e4 else np.nan for value in jobs] if len(jobs) == len(model["stations"]) else None
 
 
