@@ -15,6 +15,7 @@ import numpy as np
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.distributions import tail_sums
+from sojourn.numerics.powers import powers
 
 Transform: TypeAlias = Callable[[Vector], Any]
 """Maps a vector of complex points to the values there, or to a pair: the values and bounds on their errors."""
@@ -44,17 +45,6 @@ def shared(transform: Transform) -> Transform:
 def with_errors(found: Any, arith: Arith) -> tuple[Vector, Vector]:
     """What a `Transform` returned, as values and bounds on their errors."""
     return found if isinstance(found, tuple) else (found, 4 * arith.eps * abs(found))
-
-
-def powers(x: Vector, count: int, arith: Arith) -> Matrix:
-    """Row k holds xᵏ, for k < count."""
-    table = np.empty((count, len(x)), dtype=x.dtype)
-    table[0], done = arith.one, 1
-    while done < count:
-        more = min(done, count - done)
-        np.multiply(table[:more], x, out=table[done : done + more])
-        x, done = x * x, done + more
-    return table
 
 
 def _steepness(arith: Arith) -> Number:

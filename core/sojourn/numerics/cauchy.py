@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sojourn.numerics.arith import Arith, Matrix, Vector
-from sojourn.numerics.bromwich import powers
+from sojourn.numerics.powers import powers
 
 _WITNESSES = 6  # the last coefficients on the circle, which should all vanish
 

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Number, Vector
-from sojourn.numerics.bromwich import powers
 from sojourn.numerics.distributions import Atoms, Time
 from sojourn.numerics.general import ParetoTime, ScipyTime, UniformTime
 from sojourn.numerics.law_integrals import poisson_table
 from sojourn.numerics.lazy import lazy
+from sojourn.numerics.powers import powers
 from sojourn.numerics.transforms import exponential_sums
 
 _PAIRS = 20_000

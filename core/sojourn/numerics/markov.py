@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Number, SingularError, Vector
-from sojourn.numerics.linalg import is_markovian, row_sums, with_diagonal
+from sojourn.numerics.linalg import is_markovian, norm, row_sums, with_diagonal
 
 _SCALAR_ORDER = 2  # up to here, lists are quicker than LAPACK
 _FEW_STATES = 5  # and up to here, quicker than the split
@@ -176,6 +176,11 @@ def stationary(generator: Matrix, arith: Arith) -> Vector:
     others = generator[rest]
     vector[rest] = generator[anchor, rest].dot(occupancy(others[:, rest], others[:, anchor], arith))
     return vector / (sum(vector.tolist()) if order <= _SPLIT_ORDER else vector.sum())
+
+
+def leads(generator: Matrix, law: Vector, rewards: Matrix) -> Matrix:
+    """By first state, how much more of each column of `rewards` is earned in the long run, up to a constant."""
+    return DOUBLE.solve(law * (norm(generator) or 1) - generator, rewards)
 
 
 def reachable(links: Matrix, start: Vector) -> Vector:

@@ -20,7 +20,7 @@ from sojourn.numerics.linalg import (
     taylor_terms,
 )
 from sojourn.numerics.markov import occupancy
-from sojourn.numerics.powers import Ladder
+from sojourn.numerics.powers import Ladder, powers
 from sojourn.numerics.quantiles import precision
 
 
@@ -129,7 +129,7 @@ class MatrixExponentialTime(Time):
         if not self._is_chain:
             self._check_reach(steps[abs(rows[:, :-1]).max(axis=1) > 0].max(initial=0))
         coefficients = rows.dot(self._series[readout])
-        return row_sums(coefficients * _powers(steps - whole.astype(steps.dtype), coefficients.shape[1]))
+        return row_sums(coefficients * powers(steps - whole.astype(steps.dtype), coefficients.shape[1], self.arith).T)
 
     def sf(self, x: Vector) -> Vector:
         return self._read(x, 0)
@@ -177,9 +177,9 @@ class MatrixExponentialTime(Time):
         first = np.maximum(coefficients[:, 0], 1e-300)
         x = first / np.maximum(first - row_sums(coefficients), first)
         for attempt in range(2000):
-            powers = _powers(x, terms)
-            value = row_sums(coefficients * powers)
-            move = value / np.minimum(row_sums(slopes * powers[:, :-1]), -1e-300)
+            table = powers(x, terms, self.arith).T
+            value = row_sums(coefficients * table)
+            move = value / np.minimum(row_sums(slopes * table[:, :-1]), -1e-300)
             newton = x - move
             if not attempt and least(newton) >= 0 and largest(newton) <= 1:  # one step is rarely the last
                 x = newton
@@ -196,9 +196,3 @@ class MatrixExponentialTime(Time):
 
 def _floor(value: Number) -> int:
     return int(math.floor(value))  # noqa: RUF046  (gmpy2 floors to its own integer type)
-
-
-def _powers(x: Vector, count: int) -> Matrix:
-    powers = np.empty((len(x), count), dtype=x.dtype)
-    powers[:, 0], powers[:, 1:] = 1, x[:, None]
-    return np.multiply.accumulate(powers, axis=1, out=powers)

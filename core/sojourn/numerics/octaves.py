@@ -13,7 +13,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from sojourn.numerics.arith import DOUBLE, Matrix, Number, Vector
-from sojourn.numerics.bromwich import Estimate, Inverse, Transform, abscissa, powers, with_errors
+from sojourn.numerics.bromwich import Estimate, Inverse, Transform, abscissa, with_errors
+from sojourn.numerics.powers import powers
 
 _DEPTH = 32  # octaves below the top that one line serves
 _STEP = 0.1  # of t, before any halving

@@ -1,14 +1,29 @@
-"""A row vector times many powers of one matrix, from one ladder of squares."""
+"""Many powers: of numbers as a table, and of one matrix from a ladder of squares."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from sojourn.numerics.arith import Matrix, Vector
+from sojourn.numerics.arith import Arith, Matrix, Vector
 from sojourn.numerics.linalg import largest
 
 _TIDY_EVERY = 5  # rounding doubles with each square, so this lets it grow 32-fold
 _FREE_ENTRIES = 2**16  # a product of doubles this small costs less than the calls that it spares
+_SMALL_TABLE = 256  # entries; up to here one slow pass beats a few quick ones
+
+
+def powers(x: Vector, count: int, arith: Arith) -> Matrix:
+    """Row k holds xᵏ, for k < count."""
+    table = np.empty((count, len(x)), dtype=x.dtype)
+    table[0], done = arith.one, 1
+    if table.size <= _SMALL_TABLE:
+        table[1:] = x
+        return np.multiply.accumulate(table, out=table)
+    while done < count:
+        more = min(done, count - done)
+        np.multiply(table[:more], x, out=table[done : done + more])
+        x, done = x * x, done + more
+    return table
 
 
 class Ladder:
@@ -42,13 +57,13 @@ class Ladder:
         height = max(bits - max(points, free).bit_length() + 1, 0)
         return self.table(row, height, bits - height), height
 
-    def rows(self, row: Vector, powers: Vector) -> Matrix:
-        """`row` Pⁿ for each whole n in `powers`, an array of int64 or of Python integers."""
-        table, height = self.coarse(row, int(largest(powers)).bit_length(), len(powers))
-        rows = table.take((powers >> height if height else powers).astype(np.int64), axis=0)
-        used = int(np.bitwise_or.reduce(powers)) if height else 0
+    def rows(self, row: Vector, exponents: Vector) -> Matrix:
+        """`row` Pⁿ for each whole n in `exponents`, an array of int64 or of Python integers."""
+        table, height = self.coarse(row, int(largest(exponents)).bit_length(), len(exponents))
+        rows = table.take((exponents >> height if height else exponents).astype(np.int64), axis=0)
+        used = int(np.bitwise_or.reduce(exponents)) if height else 0
         for bit in range(height):
             if used >> bit & 1:
                 moved = rows.dot(self[bit])
-                rows = moved if len(rows) == 1 else np.where((powers >> bit & 1).astype(bool)[:, None], moved, rows)
+                rows = moved if len(rows) == 1 else np.where((exponents >> bit & 1).astype(bool)[:, None], moved, rows)
         return rows

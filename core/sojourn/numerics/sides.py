@@ -7,7 +7,7 @@ import numpy as np
 
 from sojourn.numerics.arith import DOUBLE, Matrix, Vector
 from sojourn.numerics.linalg import kron, norm, row_sums, with_diagonal
-from sojourn.numerics.markov import stationary
+from sojourn.numerics.markov import leads, stationary
 
 _LOGS = np.geomspace(1e-4, 10, 16)  # of the moduli at which eigenvalues are looked for
 _NEGATIVE_LOGS = _LOGS[9:]
@@ -26,7 +26,7 @@ class Side(NamedTuple):
         """Jobs per time unit, and how many more come in the long run from the best first phase than from the worst."""
         rates, generator = row_sums(self.moving), with_diagonal(self.quiet + self.moving)
         law = stationary(generator, DOUBLE)
-        return float(law @ rates), float(np.ptp(DOUBLE.solve(law * (norm(generator) or 1) - generator, rates)))
+        return float(law @ rates), float(np.ptp(leads(generator, law, rates)))
 
 
 class Spectrum(NamedTuple):

@@ -8,11 +8,11 @@ import numpy as np
 
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
-from sojourn.numerics.bromwich import powers
 from sojourn.numerics.distributions import Atoms, Time
 from sojourn.numerics.general import GammaTime, LognormalTime, ParetoTime, UniformTime, WeibullTime
 from sojourn.numerics.linalg import taylor_terms
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
+from sojourn.numerics.powers import powers
 from sojourn.numerics.quadrature import UNDERFLOW, Profile, Rule, digits_of, profile, trapezoid
 
 _ENTRIES = 2**20  # the largest table of exponentials held at once

@@ -9,10 +9,10 @@ import math
 import numpy as np
 
 from sojourn.numerics.arith import Matrix, Vector
-from sojourn.numerics.bromwich import powers
 from sojourn.numerics.distributions import tail_sums
 from sojourn.numerics.law_integrals import mixed_poisson, poisson_reach
 from sojourn.numerics.lazy import lazy
+from sojourn.numerics.powers import powers
 from sojourn.numerics.quadrature import digits_of
 from sojourn_finite.arrivals import Counter, cut
 from sojourn_finite.departures import Levels

@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from sojourn.numerics.arith import Matrix, Number, Vector
-from sojourn.numerics.bromwich import powers, shared
+from sojourn.numerics.bromwich import shared
 from sojourn.numerics.inversion import check_moment
 from sojourn.numerics.kinks import Delayed, keeps_all_pairs
 from sojourn.numerics.lazy import lazy
+from sojourn.numerics.powers import powers
 from sojourn.numerics.series import Series, polynomial
 from sojourn_finite import balance
 from sojourn_finite.steps import Services

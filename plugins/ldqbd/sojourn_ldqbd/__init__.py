@@ -86,7 +86,7 @@ def applicable(model: Model, options: Options) -> list[Verdict]:
         return [refusal or _verdict("ldqbd", model, _plan(model)), pooled]
     takes_states = has_shared_phases(model)
     exact = _verdict(
-        "ldqbd", model, plan_queue(model, options.arith.digits), settings=("distribution",) if takes_states else ()
+        "ldqbd", model, plan_queue(model, options.arith), settings=("distribution",) if takes_states else ()
     )
     if takes_states and "distribution" in options.settings:
         exact = Verdict.accept(

@@ -8,8 +8,9 @@ from sojourn.model.blocks import max_up, top_level
 from sojourn.model.general_laws import Deterministic
 from sojourn.model.laws import Law
 from sojourn.model.processes import Poisson
-from sojourn.model.struct import per_struct
+from sojourn.model.struct import per_arith, per_struct
 from sojourn.numerics import skip_free
+from sojourn.numerics.arith import Arith
 from sojourn.numerics.multiset import multiset_count
 
 MAX_SECONDS = 600
@@ -150,17 +151,9 @@ def _constant(queue: Queue, digits: int) -> Plan | str:
     return Plan("constant", seconds, 100 * order**2, f"{most:,.0f} arrivals in one service time")
 
 
-def plan_queue(queue: Queue, digits: int = 16) -> Plan | str:
+@per_arith
+def plan_queue(queue: Queue, arith: Arith) -> Plan | str:
     """The exact route, or the reason why there is none."""
-    return _plan_in_double(queue) if digits == 16 else _plan_queue(queue, digits)
-
-
-@per_struct
-def _plan_in_double(queue: Queue) -> Plan | str:
-    return _plan_queue(queue, 16)
-
-
-def _plan_queue(queue: Queue, digits: int) -> Plan | str:
     features = queue.features
     if Feature.GENERAL_ARRIVALS in features and not all(source.rate for source in queue.sources):
         return "needs interarrival times with a finite mean"
@@ -176,10 +169,10 @@ def _plan_queue(queue: Queue, digits: int) -> Plan | str:
             return "is exact for service by class only with Poisson arrivals and phase-type laws, without speeds"
         return _phased(queue, sum(service.order for service in queue.services), "mixture")
     if isinstance(queue.services[0], Deterministic):
-        return _constant(queue, digits)
+        return _constant(queue, arith.digits)
     if not features.isdisjoint(_ODD_SERVICE):
         return "needs a phase-type or constant service time, unless Poisson arrivals never wait"
-    return _phased(queue, queue.services[0].order, "phased", digits)
+    return _phased(queue, queue.services[0].order, "phased", arith.digits)
 
 
 def plan_pooled(queue: Queue) -> Plan | str:

@@ -10,6 +10,7 @@ from sojourn.model import Queue
 from sojourn.model.blocks import service_phases
 from sojourn.model.laws import Law
 from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Number
+from sojourn.numerics.markov import leads
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.shapes import known_moments, time_like
 from sojourn.numerics.streams import Phases, Stream
@@ -67,7 +68,7 @@ def _burstiness(arrivals: Stream) -> Matrix:
     jobs = np.array([sum(size * batch for size, batch in enumerate(mark, 1)) for mark in arrivals.marks])
     mates = [sum(size * (size - 1) * (phase @ b).sum() for size, b in enumerate(mark, 1)) for mark in arrivals.marks]
     surplus = jobs.sum(axis=2) - np.array(arrivals.rates)[:, None]
-    return 2 * (phase @ jobs) @ DOUBLE.solve(phase * abs(arrivals.d0).max() - moves, surplus.T) + np.diag(mates)
+    return 2 * (phase @ jobs) @ leads(moves, phase, surplus.T) + np.diag(mates)
 
 
 def estimated_error(queue: Queue) -> float:

@@ -15,12 +15,13 @@ import numpy as np
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.averages import from_factorial_moments
-from sojourn.numerics.bromwich import powers, shared
+from sojourn.numerics.bromwich import shared
 from sojourn.numerics.cauchy import aim, taylor
 from sojourn.numerics.distributions import Count
 from sojourn.numerics.eigen import Eigen, eigen
 from sojourn.numerics.inversion import InvertedCount, check_moment
 from sojourn.numerics.lazy import lazy
+from sojourn.numerics.powers import powers
 from sojourn.numerics.series import Series, polynomial
 from sojourn.numerics.shapes import DeferredCount
 from sojourn_mmapgk1.workload import Expansion, Workload

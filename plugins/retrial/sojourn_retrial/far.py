@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from sojourn.numerics.arith import Matrix, Vector
-from sojourn.numerics.bromwich import powers
+from sojourn.numerics.powers import powers
 from sojourn_retrial.orbit import Orbit
 
 _FARTHEST = 10**9
