@@ -14,6 +14,7 @@ from sojourn.numerics.powers import powers
 from sojourn_retrial.orbit import Orbit
 
 _FARTHEST = 10**9
+_DENSE_STACKS = 8  # states; in a stack the band pays sooner than alone
 
 
 class Fit:
@@ -78,7 +79,8 @@ class _Stretches:
     """`margin` is the distance from a level to the cuts on either side. It grows until they leave only `noise`."""
 
     def __init__(self, orbit: Orbit, most: int, noise: float) -> None:
-        self.orbit, self.most, self.noise, self.margin = orbit, most, noise, 8 * len(orbit.ups)
+        self.orbit = orbit if orbit.inner else Orbit(orbit.blocks, dense_states=_DENSE_STACKS)
+        self.most, self.noise, self.margin = most, noise, 8 * len(orbit.ups)
         self._last, self._is_near = (0, 0.0), False
 
     def _tried(self, levels: Vector, nearest: int) -> Matrix | None:

@@ -4,7 +4,7 @@ Only the states that a batch can overflow feed the orbit, so the factor of a lev
 inner states form a banded system, in which only the diagonal depends on the level.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Vector
 from sojourn.numerics.distributions import tail_sums
 from sojourn.numerics.entries import Entries
 from sojourn.numerics.levels import Levels, stationary_near, unwound
+from sojourn.numerics.linalg import largest, row_sums
 from sojourn.numerics.markov import occupancy
 from sojourn.numerics.sparse_chain import SparseChain
 from sojourn.numerics.sparse_elimination import Elimination
@@ -23,7 +24,8 @@ from sojourn.numerics.stacks import occupancies
 from sojourn_retrial.sizes import DENSE_STATES
 
 _SPARSE_STATES = 200
-_STACKED_STATES = 30  # up to here, calls cost more than arithmetic
+_STACKED_STATES = 16  # up to here, calls cost more than arithmetic
+_STACKED_ENTRIES = 2**21
 
 
 class _Banded:
@@ -37,24 +39,31 @@ class _Banded:
         self.band = self.chain.packed(self.up, self.down) if arith.native else None
 
     def times(self, starts: Matrix, exits: Vector) -> Matrix:
-        """`starts` times the occupancy. LAPACK's answer is kept where it sends every start out again to rounding."""
+        """`starts` times the occupancy; a stack is one long band.
+
+        LAPACK's answer is kept where it sends every start out again to rounding.
+        """
         if self.band is not None:
-            band = self.band.copy(order="F")
-            band[self.up + self.down] += exits
-            *_, times, info = lapack.dgbsv(self.up, self.down, band, starts.T, overwrite_ab=True)
-            entering = starts.sum(axis=1)
-            if not info and (abs(exits @ times - entering) <= (64 + len(exits)) * DOUBLE.eps * entering).all():
-                return times.T
+            band = np.concatenate([self.band.T] * (exits.size // exits.shape[-1])).T
+            band[self.up + self.down] += exits.ravel()
+            given = starts.swapaxes(0, -2)
+            *_, found, info = lapack.dgbsv(self.up, self.down, band, given.reshape(len(given), -1).T, overwrite_ab=True)
+            times, entering = found.T.reshape(given.shape).swapaxes(0, -2), row_sums(starts)
+            missed = abs((times @ exits[..., None])[..., 0] - entering)
+            if not info and largest(missed - (64 + exits.shape[-1]) * DOUBLE.eps * entering) <= 0:
+                return times
+        if exits.ndim > 1:
+            return np.array(list(map(self.times, starts, exits)))
         return Elimination(self.chain._replace(exits=exits)).stays(starts)
 
 
 class Orbit:
     """The first `inner` states of a level cannot lead up. `outer` holds the moves of the others within the level."""
 
-    def __init__(self, blocks: OrbitBlocks) -> None:
+    def __init__(self, blocks: OrbitBlocks, dense_states: int = DENSE_STATES) -> None:
         self.blocks, self.arith, self.order = blocks, blocks.arith, len(blocks.states)
         (local, *ups), states, arith = blocks.fixed_entries, blocks.states, blocks.arith
-        self.inner = blocks.part(max(blocks.queue.room + 1 - blocks.max_up, 0)).start * (self.order > DENSE_STATES)
+        self.inner = blocks.part(max(blocks.queue.room + 1 - blocks.max_up, 0)).start * (self.order > dense_states)
         inner, outer = states[: self.inner], states[self.inner :]
         self.outer = local.dense(outer, states, arith)
         self.ups = np.array([up.dense(outer, states, arith) for up in ups])
@@ -71,50 +80,61 @@ class Orbit:
 
         sources, targets, chances = self.blocks.success_entries
         transposed = csr_array((chances, (targets, sources)), shape=(self.order, self.order))
-        return lambda rows: (transposed @ rows.T).T
+        return lambda rows: (transposed @ rows.reshape(-1, self.order).T).T.reshape(rows.shape)
+
+    def _occupancy(self, rates: Matrix, exits: Vector) -> Matrix:
+        if exits.ndim == 1:
+            return occupancy(rates, exits, self.arith)
+        if exits.shape[-1] <= _STACKED_STATES:
+            return occupancies(rates, exits, self.arith)
+        return np.array(list(map(self._occupancy, rates, exits)))
 
     def _stays(self, starts: Matrix, returns: Matrix, exits: Vector, *, are_outer: bool) -> Matrix:
         """The time in a level from `starts`, if the outer states come back from above at the rates `returns`."""
-        inner, outer = self.inner, self.outer + returns
+        inner, outer, count = self.inner, self.outer + returns, len(self.outer)
         if self.banded is None:
-            return starts.dot(occupancy(outer, exits, self.arith))
-        inwards = outer[:, :inner] if are_outer else np.concatenate([outer[:, :inner], starts[:, :inner]])
-        spent = self.banded.times(inwards, exits[:inner] + self.leaving_inner)
-        back, count = spent @ self.outwards, len(outer)
-        times = occupancy(outer[:, inner:] + back[:count], exits[inner:] + spent[:count] @ exits[:inner], self.arith)
+            return starts @ self._occupancy(outer, exits)
+        inwards = outer[..., :inner] if are_outer else np.concatenate([outer[..., :inner], starts[..., :inner]], -2)
+        spent = self.banded.times(inwards, exits[..., :inner] + self.leaving_inner)
+        back, own = spent @ self.outwards, spent[..., :count, :]
+        ending = exits[..., inner:] + (own @ exits[..., :inner, None])[..., 0]
+        times = self._occupancy(outer[..., inner:] + back[..., :count, :], ending)
         if are_outer:
-            outside = starts[:, inner:] @ times
-            return np.concatenate([outside @ spent, outside], axis=1)
-        outside = (starts[:, inner:] + back[count:]) @ times
-        return np.concatenate([outside @ spent[:count] + spent[count:], outside], axis=1)
+            outside = starts[..., inner:] @ times
+            return np.concatenate([outside @ own, outside], axis=-1)
+        outside = (starts[..., inner:] + back[..., count:, :]) @ times
+        return np.concatenate([outside @ own + spent[..., count:, :], outside], axis=-1)
 
     def _censored(self, top: Any, count: int) -> tuple[list[Matrix], Matrix]:
         """For `count` levels from `top` down, the time spent in each from the levels below it; and the last returns.
 
-        `starts[k]` holds the rates into a level from k + 1 levels below. A column of tops gives stacks.
+        Block row k of `starts` holds the rates into a level from k + 1 levels below. A column of tops gives stacks.
         """
-        is_stack, found = np.ndim(top) > 0, []
-        ups = np.repeat(self.ups[:, None], len(top), axis=1) if is_stack else self.ups
-        starts = tail_sums(ups)
-        returns = starts[0]
+        rows, found, is_stack = len(self.outer), [], np.ndim(top) > 0
+        ups, starts = (part.reshape(-1, self.order) for part in (self.ups, tail_sums(self.ups)))
+        if is_stack:
+            ups, starts = (part[None].repeat(len(top), 0) for part in (ups, starts))
+        returns, are_outer = starts[..., :rows, :], len(self.ups) == 1
         for below in range(count):
             retrying, abandoning = self.blocks.retrying(top - below), self.blocks.abandon_rate * (top - below)
-            exits = self.blocks.is_open * retrying + abandoning
+            stays = self._stays(starts, returns, self.blocks.is_open * retrying + abandoning, are_outer=are_outer)
+            found.append(stays)
             if is_stack:
-                stays = starts @ occupancies(self.outer + returns, exits[:, 0], self.arith)
-            else:
-                stays = self._stays(starts.reshape(-1, self.order), returns, exits, are_outer=len(ups) == 1)
+                retrying, abandoning = retrying[..., None], abandoning[..., None]
             down = self.succeed(stays) * retrying
-            down = (down + stays * abandoning if self.blocks.abandon_rate else down).reshape(starts.shape)
-            found.append(stays.reshape(starts.shape))
-            starts, returns = ups if len(ups) == 1 else np.concatenate([ups[:-1] + down[1:], ups[-1:]]), down[0]
+            down = down + stays * abandoning if self.blocks.abandon_rate else down
+            starts, returns = ups, down
+            if not are_outer:
+                starts, returns = ups.copy(), down[..., :rows, :]
+                starts[..., :-rows, :] += down[..., rows:, :]
         return found, returns
 
     def _unwound(self, lowest: Vector, stays: list[Matrix]) -> Matrix:
         """The levels in proportion. It uses up `stays`, which runs downwards."""
-        top = len(stays)
+        top, by_jump = len(stays), self.ups.shape
         factors = {
-            level: [(level - below, part) for below, part in enumerate(stays.pop(), 1)] for level in range(1, top + 1)
+            level: [(level - below, part) for below, part in enumerate(stays.pop().reshape(by_jump), 1)]
+            for level in range(1, top + 1)
         }
         return np.array(unwound(lowest, factors, 0, top, self.arith))
 
@@ -137,13 +157,13 @@ class Orbit:
 
         A stretch starts from an arbitrary law, which the levels after it forget.
         """
-        tops, lowest = levels - below + length, self.arith.ones(self.order)
-        if self.order <= _STACKED_STATES:
-            stretches: Iterable[Any] = np.moveaxis(np.array(self._censored(tops[:, None, None], length)[0]), 2, 0)
-        else:
-            stretches = (self._censored(top, length)[0] for top in tops.tolist())
-        pairs = zip(stretches, below.tolist(), strict=True)
-        return np.array([self._unwound(lowest, list(stays[-depth - 1 :]))[-2:] for stays, depth in pairs])
+        tops, lowest, found = levels - below + length, self.arith.ones(self.order), []
+        size = max(_STACKED_ENTRIES // (length * self.ups.size), 1)
+        for part in (slice(first, first + size) for first in range(0, len(tops), size)):
+            stays = self._censored(tops[part, None], length)[0]
+            for index, depth in enumerate(below[part].tolist()):
+                found.append(self._unwound(lowest, [level[index] for level in stays[-depth - 1 :]])[-2:])
+        return np.array(found)
 
     def levels(self, top: int) -> Levels:
         vectors = self.from_empty(top)
