@@ -39,11 +39,14 @@ BY_LOAD: dict[str, Callable[[float], sj.Model]] = {
     "MMPP/gamma/1": lambda load: sj.Queue(bursty(load), sj.Gamma(2.5, 0.4)),
     "MMPP/D/1": lambda load: sj.Queue(bursty(load), sj.Deterministic(1)),
     "MMPP/M/1, sharing": lambda load: sj.Queue(bursty(load), ONE, discipline="ps"),
+    "MMPP/M/2, sharing": lambda load: sj.Queue(bursty(2 * load), ONE, servers=2, discipline="ps"),
+    "MMPP/M/1, speeds": lambda load: sj.Queue(bursty(2 * load), ONE, speeds=[1, 1.5, 1.8, 2]),
     "MMPP/PH/4": lambda load: sj.Queue(bursty(4 * load), MIXED, servers=4),
     "M/M/100": lambda load: sj.Queue(sj.Poisson(100 * load), ONE, servers=100),
     "two priorities": lambda load: ranked(bursty(load / 2), ERLANG),
     "two priorities, Pareto": lambda load: ranked(sj.Poisson(load / 2), sj.Pareto(2.5, 0.6)),
     "M/M/3 with retrials": lambda load: sj.Queue(sj.Poisson(3 * load), ONE, servers=3, retrial={"rate": 1}),
+    "M/M/30 with retrials": lambda load: sj.Queue(sj.Poisson(30 * load), ONE, servers=30, retrial={"rate": 1}),
     "M/PH/2 with retrials": lambda load: sj.Queue(sj.Poisson(2 * load), MIXED, servers=2, retrial={"rate": 1}),
     "Geo/Geo/1": lambda load: sj.Queue(sj.Geometric(load / 2), sj.Geometric(0.5), time="slotted"),
     "two branches": lambda load: sj.ForkJoin(sj.Poisson(load), ONE, 2),
@@ -78,8 +81,8 @@ def peak_bytes(job: Callable[[], object]) -> int:
 
 def points_and_load() -> None:
     print(
-        "| model | 1,000 tail points / one | 1,000 quantiles / one | moments at load 0.9999 / 0.9 |\n"
-        + "|---" * 4
+        "| model | 1,000 tail points / one | 1,000 quantiles / one | means at load 0.9999 / 0.9 | variances |\n"
+        + "|---" * 5
         + "|"
     )
     for name, build in BY_LOAD.items():
@@ -88,12 +91,17 @@ def points_and_load() -> None:
         def read(function: str, argument: object, load: float = 0.9, build=build) -> float:
             return seconds(lambda: getattr(sj.solve(build(load)).sojourn_time, function)(argument))
 
-        def moments(load: float, build=build) -> float:
-            return seconds(lambda: ((result := sj.solve(build(load))).jobs.mean(), result.sojourn_time.mean()))
+        def moments(function: str, load: float, build=build) -> float:
+            def both() -> object:
+                result = sj.solve(build(load))
+                return getattr(result.jobs, function)(), getattr(result.sojourn_time, function)()
+
+            return seconds(both)
 
         tails = read("sf", np.linspace(p99 / 1000, p99, 1000)) / read("sf", p99)
         quantiles = read("ppf", np.linspace(0.01, 0.99, 1000)) / read("ppf", 0.99)
-        print(f"| {name} | {tails:.1f} | {quantiles:.1f} | {moments(0.9999) / moments(0.9):.1f} |", flush=True)
+        means, variances = (moments(function, 0.9999) / moments(function, 0.9) for function in ("mean", "var"))
+        print(f"| {name} | {tails:.1f} | {quantiles:.1f} | {means:.1f} | {variances:.1f} |", flush=True)
 
 
 def sizes() -> None:
