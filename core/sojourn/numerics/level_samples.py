@@ -113,7 +113,13 @@ def _moments(chain: SparseChain) -> Callable[[int], float]:
 
     @cache
     def by_state(order: int) -> Vector:
-        return order * factors.solve(by_state(order - 1) / outflow) if order else np.ones(len(states))
+        if not order:
+            return np.ones(len(states))
+        rewards = order * by_state(order - 1)
+        found = factors.solve(rewards / outflow)
+        # Rounded chances leak a little at each of millions of jumps. Differences do not, so they correct that.
+        gains = np.bincount(chain.sources, chances * (found[chain.targets] - found[chain.sources]), len(states))
+        return found + factors.solve(gains + (rewards - chain.exits * found) / outflow)
 
     return lambda order: float(chain.initial @ by_state(order))
 
