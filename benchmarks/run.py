@@ -1,4 +1,4 @@
-"""Times Sojourn beside its peers and prints the ratios: run.py [--size small|large] [MODULE ...]"""
+"""Times Sojourn beside its peers and prints the ratios: run.py [--size small|large|variant] [MODULE ...]"""
 
 import argparse
 import importlib
@@ -30,7 +30,7 @@ def main() -> None:
     modules = sorted(file.stem for file in (Path(__file__).parent / "workloads").glob("[!_]*.py"))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("modules", nargs="*", metavar="MODULE", help=f"any of: {', '.join(modules)}")
-    parser.add_argument("--size", choices=["small", "large"])
+    parser.add_argument("--size", choices=["small", "large", "variant"])
     parser.add_argument("--budget", type=float, default=0.4, help="CPU seconds to spend on each timing")
     parser.add_argument("--threads", type=int, default=1, help="BLAS threads, on both sides")
     arguments = parser.parse_args()

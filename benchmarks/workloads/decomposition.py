@@ -46,6 +46,20 @@ def network(size, population=None, seed=0, astray=0.2):
     }
 
 
+def with_servers(model):
+    """One to three at each station, at the same loads."""
+    for row, station in enumerate(model["stations"].values()):
+        servers, mean = 1 + row % 3, sj.Station(**station).service.mean
+        station |= {"servers": servers, "service": law(np.random.default_rng(row), servers * mean)}
+    return model
+
+
+def without_phases(model):
+    for station in model["stations"].values():
+        station["service"] = {"kind": "gamma", "shape": 2.5, "scale": sj.Station(**station).service.mean / 2.5}
+    return model
+
+
 def ours(model):
     result = sj.solve(sj.from_dict(model))
     return [result.of(name).jobs.mean() for name in model["stations"]]
@@ -71,4 +85,7 @@ WORKLOADS = [
     workload("closed network", "small", "3 stations, 6 jobs", network(3, 6), mna),
     workload("closed network", "large", "12 stations, 24 jobs", network(12, 24), mna),
     workload("open network", "small", "4 stations in tandem", network(4, astray=0), qna),
+    workload("open network", "variant", "120 stations of 1 to 3 servers", with_servers(network(120)), qna),
+    workload("open network", "variant", "120 stations with gamma service", without_phases(network(120)), qna),
+    workload("open network", "variant", "4 stations with gamma service", without_phases(network(4)), qna),
 ]
