@@ -47,7 +47,9 @@ def test_the_lowest_class_behind_a_tiny_one_waits_as_in_m_m_c():
     arrival, service = {"a": sj.Poisson(1e-14), "b": sj.Poisson(2.9997)}, sj.Exponential(1)
     ranked = sj.solve(sj.Queue(arrival, service, servers=3, discipline="preemptive", priorities=["a", "b"]))
     plain = sj.solve(sj.Queue(arrival["b"], service, servers=3))
-    assert ranked.of(job_class="b").sojourn_time.moment(4) == pytest.approx(plain.sojourn_time.moment(4), rel=1e-8)
+    time, points = ranked.of(job_class="b").sojourn_time, plain.sojourn_time.isf([0.5, 1e-9])
+    assert time.moment(4) == pytest.approx(plain.sojourn_time.moment(4), rel=1e-8)
+    np.testing.assert_allclose(time.sf(points), [0.5, 1e-9], rtol=1e-6)
 
 
 def test_the_shape_of_a_preempted_sojourn_has_its_mean():

@@ -31,6 +31,8 @@ HANDLES = (
 _NO_PRIORITIES = Verdict.refuse("priority", "needs several classes under discipline 'priority' or 'preemptive'")
 _PLAIN = RANKED | {Feature.CLASSES, Feature.SERVERS}
 _MAX_RATIONAL_SERVERS = 2000
+MAX_FOLLOWED_SERVERS = 10_000
+"""Beyond, the sojourn of a preempted job takes many seconds."""
 
 
 def _several_servers(model: Queue) -> Verdict:
@@ -38,7 +40,8 @@ def _several_servers(model: Queue) -> Verdict:
         return Verdict.refuse("priority", "with several servers, needs Poisson arrivals and one exponential service")
     is_preemptive = Feature.PREEMPTION in model.features
     entries = model.servers * (len(model.class_names) if is_preemptive else 1)
-    means_only = ("jobs", "queued") if is_preemptive else ("jobs",)
+    means_only = ["jobs", "queued"] if is_preemptive else ["jobs"]
+    means_only += ["sojourn_time"] * (is_preemptive and model.servers > MAX_FOLLOWED_SERVERS)
     return too_large("priority", f"{model.servers:,} servers", 64 * entries, "use a delay station") or Verdict.accept(
         "priority", "M/M/c closed forms and transforms", exact=True, cost=2e-4 + 3e-8 * entries, means_only=means_only
     )
