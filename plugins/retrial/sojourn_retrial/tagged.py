@@ -7,9 +7,10 @@ orbit retries as a whole, oldest first.
 import numpy as np
 
 from sojourn.model.orbit_blocks import OrbitBlocks
+from sojourn.model.orbit_drift import MAX_DENSE_STATES
 from sojourn.numerics.absorption import AbsorptionTime
 from sojourn.numerics.arith import Matrix, Number
-from sojourn.numerics.distributions import Atoms, Time
+from sojourn.numerics.distributions import Atoms, Time, Unavailable
 from sojourn.numerics.level_samples import Sample
 from sojourn.numerics.levels import Levels
 from sojourn.numerics.linalg import kron
@@ -40,6 +41,8 @@ def follow(blocks: OrbitBlocks, levels: Levels, job_class: int | None, name: str
 
 class _Job:
     def __init__(self, blocks: OrbitBlocks, sample: Sample, *, is_served: bool) -> None:
+        if len(blocks.states) > MAX_DENSE_STATES:
+            raise Unavailable(f"gives only its mean, since a level of the orbit has {len(blocks.states):,} states")
         self.sample, self.last = sample, sample.top - 1
         self.blocks, self.queue, self.arith, self.servers = blocks, blocks.queue, blocks.arith, blocks.room.servers
         self.builder, self.order = ChainBuilder(self.arith), int(blocks.offsets[-1])
