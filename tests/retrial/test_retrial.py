@@ -116,6 +116,16 @@ def test_many_idle_servers_under_the_constant_policy():
     assert result.jobs.var() == pytest.approx(20)
 
 
+@pytest.mark.parametrize(
+    "keys", [{"servers": 10, "capacity": 400, "patience": sj.Exponential(5)}, {"discipline": "delay", "capacity": 400}]
+)
+def test_a_room_that_never_fills_leaves_the_orbit_empty(keys):
+    """A full room is too rare for a double here, although the servers alone could not take the load."""
+    result = solve(sj.Poisson(12), sj.Exponential(1), {"rate": 1, "abandon_rate": 1}, **keys)
+    plain = sj.solve(sj.Queue(sj.Poisson(12), sj.Exponential(1), **keys | {"capacity": None}))
+    assert result.jobs.var() == pytest.approx(plain.jobs.var(), rel=1e-9)
+
+
 def test_a_cut_orbit_under_the_constant_policy_matches_its_tail():
     result = solve(sj.Poisson(270), sj.Exponential(1), {"rate": 200, "policy": "constant"}, servers=300)
     levels = result.details["level_probabilities"]

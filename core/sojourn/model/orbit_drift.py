@@ -16,6 +16,7 @@ from sojourn.numerics.levels import Row, add_block, stationary_levels, stationar
 
 MAX_ROOM, MAX_DENSE_STATES = 100_000, 5000  # no method solves a larger chain, so only its load is tested
 _MAX_EXACT_STATES = 60
+_SMALL_ROOM = 50
 _CLOSE = 1e-6
 _PLAIN = frozenset({Feature.RETRIAL, Feature.NON_EXPONENTIAL, Feature.GENERAL_SERVICE, Feature.RATIONAL_SERVICE})
 _ODD_PACE = frozenset({Feature.SPEEDS, Feature.DELAY})  # the room may end before the last speed is reached
@@ -28,9 +29,16 @@ def is_single_server(queue: Queue) -> bool:
 
 
 def likely_state(orbit: OrbitBlocks) -> int:
-    """A state with about as many jobs inside as the offered work, where the extremes may be too rare for a double."""
-    work = float(sum(orbit.queue.offered_work().values())) if orbit.queue.room > 50 else 0
-    return int(orbit.offsets[orbit.queue.room if work >= orbit.queue.servers else int(work)])
+    """A state at the mode of the jobs inside, as in a birth-death chain. The extremes may be too rare for a double."""
+    queue, impatience = orbit.queue, float(orbit.room.impatience)
+    if queue.room <= _SMALL_ROOM:
+        return 0
+    rate, service_rate = sum(queue.arrival_rates()), queue.services[0].rate
+    falls = [
+        queue.speed(jobs) * service_rate + impatience * (jobs - blocks.in_service(queue, jobs))
+        for jobs in range(1, queue.room + 1)
+    ]
+    return orbit.part(int(np.append(0, np.log(rate / np.array(falls)).cumsum()).argmax())).start
 
 
 def _single_server_growth(queue: Queue, arith: Arith) -> Number:
