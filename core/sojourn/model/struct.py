@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from sojourn.errors import ModelError, brief, unknown
-from sojourn.model.values import is_table
+from sojourn.model.values import inside, is_table
 from sojourn.numerics.arith import DOUBLE, Arith
 
 S = TypeVar("S", bound="Struct")
@@ -93,14 +93,7 @@ def keyed(cls: type, fields: list[Any]) -> list[Any]:
 
     def naming(field: Any) -> Callable[[Any], Any]:
         key, convert, default = field.alias or field.name, field.converter, field.default
-
-        def converted(value: Any) -> Any:
-            try:
-                return value if value is default else convert(value)
-            except ModelError as error:
-                raise error.within(key) from None
-
-        return converted
+        return lambda value: value if value is default else inside(key, convert, value)
 
     return [field if field.inherited else field.evolve(converter=naming(field), eq_key=_comparable) for field in fields]
 
