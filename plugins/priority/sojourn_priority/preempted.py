@@ -43,7 +43,8 @@ class Preempted:
         From the top down, `spent` and `done` are the weighted time and completions before the first fall from a
         level, and `kept` is 1 less the weight of that fall. `flow` is the weight that has come down so far.
         """
-        (odds, slopes), (tail, flow), own = self.wait.odds(s), self.wait.transforms(s), self.service_rate
+        (odds, slopes), own = self.wait.odds(s), self.service_rate
+        tail, flow = self.wait.transforms_from(odds, slopes)
         kept, spent, done, density = odds / (1 + odds), slopes / (1 + odds), 0 * s, 0 * s
         is_positive = np.ones(len(s), dtype=bool)
         for ahead, chance in reversed(list(enumerate(self.wait.crowd.head.tolist()))):

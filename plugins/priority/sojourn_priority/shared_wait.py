@@ -89,7 +89,11 @@ class Wait(NamedTuple):
 
     def transforms(self, s: Vector) -> tuple[Vector, Vector]:
         """Of the tail and of the density."""
-        (odds, slopes), spare = self.odds(s), 1 - self.above - self.own
+        return self.transforms_from(*self.odds(s))
+
+    def transforms_from(self, odds: Vector, slopes: Vector) -> tuple[Vector, Vector]:
+        """`transforms` at points whose `odds` are at hand."""
+        spare = 1 - self.above - self.own
         share = self.crowd.waits / (spare + odds)
         return share * slopes, share * spare
 
