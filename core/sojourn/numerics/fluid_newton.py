@@ -9,6 +9,8 @@ from scipy.linalg import lapack
 from sojourn.numerics.arith import DOUBLE, Matrix, SingularError, Vector
 from sojourn.numerics.workload import Fluid
 
+KEEP_JACOBIAN = 3e-3  # after a step this small, the old factors converge almost as fast as new ones
+
 
 class Resolvent:
     """(shift - T₊₊ - Ψ T₋₊)⁻¹ for each of `shifts`, real or complex, by Woodbury's identity."""

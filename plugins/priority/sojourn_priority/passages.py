@@ -5,13 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from sojourn.numerics.arith import DOUBLE, Matrix, SingularError, Vector
-from sojourn.numerics.fluid_newton import Jacobian
+from sojourn.numerics.fluid_newton import KEEP_JACOBIAN, Jacobian
 from sojourn.numerics.riccati import first_returns
 from sojourn.numerics.tail_count import in_stacks
 from sojourn.numerics.workload import Fluid, Workload
 
 _MAX_STEPS = 16
-_KEEP_JACOBIAN = 3e-3
 _ROUNDING = 64 * DOUBLE.eps
 
 
@@ -36,7 +35,7 @@ def _newton(fluid: Fluid, down: Matrix) -> Matrix | None:
     psi, size = np.zeros((len(down), fluid.rising, fluid.falling), dtype=complex), np.inf
     for _ in range(_MAX_STEPS):
         u = down + fluid.to_up @ psi
-        if size > _KEEP_JACOBIAN:
+        if size > KEEP_JACOBIAN:
             jacobian = Jacobian(fluid, psi, u)
         served = fluid.each(fluid.generators, psi.swapaxes(0, 1)).swapaxes(0, 1)
         step = jacobian.step(fluid.to_down + served + psi @ u)

@@ -5,13 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from sojourn.numerics.arith import DOUBLE, Matrix, SingularError
-from sojourn.numerics.fluid_newton import Jacobian
+from sojourn.numerics.fluid_newton import KEEP_JACOBIAN, Jacobian
 from sojourn.numerics.linalg import norm
 from sojourn.numerics.workload import Fluid
 
 _WARM_UP_STEPS = 12
 _MAX_STEPS = 30
-_KEEP_JACOBIAN = 3e-3  # after a step this small, the old factors converge almost as fast as new ones
 _ROUNDING = 1e-14
 
 
@@ -41,7 +40,7 @@ def newton(fluid: Fluid) -> Found | None:
     """The one stochastic solution of a stable Markovian queue, or None if the steps do not reach it."""
     psi, last = _warm_start(fluid), np.inf
     for iteration in range(1, _MAX_STEPS):
-        if last > _KEEP_JACOBIAN or iteration % 8 == 0:
+        if last > KEEP_JACOBIAN or iteration % 8 == 0:
             u = fluid.down + fluid.to_up @ psi
             try:
                 # Rows of a step sum to 0, so U's eigenvalue 0 can be moved away from K's, which nears it in heavy load.
