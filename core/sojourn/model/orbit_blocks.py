@@ -129,6 +129,6 @@ class OrbitBlocks(Blocks):
         return self._readings[3]
 
     def start(self, jobs: int) -> tuple[int, Vector]:
-        inside, state = min(jobs, self.queue.room), self.arith.zeros(self.offsets[-1])
+        inside, state = min(jobs, self.queue.room), self.arith.zeros(len(self.states))
         state[self.part(inside)] = self.room.start(inside)[1]
         return jobs - inside, state

@@ -101,8 +101,10 @@ def orbit_growth(queue: Queue, arith: Arith) -> Number:
 
 def can_test(queue: Queue) -> bool:
     """Whether the drift of the orbit takes seconds at most."""
-    if is_single_server(queue) or blocks.refusal(queue):
-        return is_single_server(queue)
+    if is_single_server(queue):
+        return True
+    if blocks.refusal(queue):
+        return False
     assert queue.retrial is not None
     states, full = blocks.level_size(queue, 0), queue.arrival_order * blocks.service_size(queue, queue.room)
     is_dense = queue.retrial.policy == "linear" and not queue.retrial.abandon_rate

@@ -9,10 +9,12 @@ from sojourn.numerics.arith import Arith
 from sojourn.result import Solution
 from sojourn_retrial.sizes import (
     MAX_SECONDS,
+    MOST_COUNTED,
     expected_levels,
     far_cost,
     has_closed_form,
     has_far_levels,
+    level_states,
     orbit_cost,
     tail_cost,
     takes_tail,
@@ -46,12 +48,15 @@ def applicable(model: Model, options: Options) -> Verdict:
         return Verdict.refuse("retrial", "takes a law without phases only in M/G/1, with an orbit that nobody abandons")
     if reason := blocks.refusal(model):
         return Verdict.refuse("retrial", reason)
-    states, levels = min(blocks.level_size(model, 0), 10**90), expected_levels(model)
+    states, levels = level_states(model), expected_levels(model)
     has_tail = takes_tail(model, levels)
-    seconds, needed = (
-        tail_cost(model) if has_tail else (far_cost if has_far_levels(model) else orbit_cost)(model, levels)
-    )
-    each = f"{states:,}" if states < 1e15 else f"{'over ' * (states == 10**90)}{float(states):.2g}"
+    if has_tail:
+        seconds, needed = tail_cost(model)
+    elif has_far_levels(model):
+        seconds, needed = far_cost(model, levels)
+    else:
+        seconds, needed = orbit_cost(model, levels)
+    each = f"{states:,}" if states < 1e15 else f"{'over ' * (states == MOST_COUNTED)}{float(states):.2g}"
     size = f"{f'about {levels:,} ' * (not has_tail)}orbit levels of {each} states"
     advice = "use fewer servers or phases, or method='simulate'"
     if refusal := too_large("retrial", size, needed, advice):

@@ -51,7 +51,7 @@ class OrbitChain(Solved):
         cut_error = moment_error(self.orbit.for_moments(2), 2)
         self.levels: Levels | FarLevels = self._far or self.counted(1).value
         self.top = self.counted(1).value if self._far else len(self.counted(1).value.masses()) - 1
-        self.error += cut_error + self.arith.eps * (36 + 4 * self.top + 4 * int(self.blocks.offsets[-1]))
+        self.error += cut_error + self.arith.eps * (36 + 4 * self.top + 4 * len(self.blocks.states))
         if self._far:
             self.error += 4 * self._far.fit.error * float(1 + self.orbit.moment(1))
 

@@ -8,6 +8,7 @@ from sojourn.model.orbit_drift import is_single_server
 from sojourn.numerics import skip_free
 
 MAX_SECONDS = 600
+MOST_COUNTED = 10**90
 DENSE_STATES = 40
 """Up to this order a level is inverted whole."""
 _FAR_LEVELS = 1000
@@ -43,8 +44,9 @@ def expected_levels(queue: Queue) -> int:
     return int(min(levels, 1e90)) if levels < math.inf else 100
 
 
-def _states(queue: Queue) -> float:
-    return float(min(blocks.level_size(queue, 0), 10**90))
+def level_states(queue: Queue) -> int:
+    """The states of one level, counted up to `MOST_COUNTED`, so that a cost fits in a float."""
+    return min(blocks.level_size(queue, 0), MOST_COUNTED)
 
 
 def _building_seconds(queue: Queue) -> float:
@@ -55,16 +57,16 @@ def tail_cost(queue: Queue) -> tuple[float, float]:
     """The seconds and the bytes for a matrix-geometric tail; infinite where the levels do not repeat."""
     if not blocks.repeats_from(queue):
         return math.inf, math.inf
-    states, jumps = _states(queue), blocks.max_up(queue)
+    states, jumps = float(level_states(queue)), blocks.max_up(queue)
     seconds = _building_seconds(queue) + 2e-10 * states**3 + skip_free.seconds(1, jumps, int(min(states, 1e60)))
     return seconds, (200 + 100 * jumps**2) * states**2
 
 
 def orbit_cost(queue: Queue, levels: int) -> tuple[float, float]:
     """The seconds and the bytes for eliminating this many levels."""
-    states, jumps = _states(queue), blocks.max_up(queue)
+    states, jumps = float(level_states(queue)), blocks.max_up(queue)
     full = queue.arrival_order * blocks.service_size(queue, queue.room)
-    rows = states if states <= DENSE_STATES else min(states, jumps * float(min(full, 10**90)))
+    rows = states if states <= DENSE_STATES else min(states, jumps * float(min(full, MOST_COUNTED)))
     each = 6e-5 + states * jumps * rows * (3e-8 + 1e-9 * rows)
     blocks_bytes = 8 * (24 + jumps) * states * rows + 1500 * min(queue.room, 1e90)
     return _building_seconds(queue) + levels * each, blocks_bytes + levels * (

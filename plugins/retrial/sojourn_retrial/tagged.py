@@ -45,7 +45,7 @@ class _Job:
             raise Unavailable(f"gives only its mean, since a level of the orbit has {len(blocks.states):,} states")
         self.sample, self.last = sample, sample.top - 1
         self.blocks, self.queue, self.arith, self.servers = blocks, blocks.queue, blocks.arith, blocks.room.servers
-        self.builder, self.order = ChainBuilder(self.arith), int(blocks.offsets[-1])
+        self.builder, self.order = ChainBuilder(self.arith), len(blocks.states)
         self.service, self.starting = END, self.arith.ones((1, 1))
         if is_served:
             law = self.servers.law
