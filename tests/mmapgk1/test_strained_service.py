@@ -29,6 +29,13 @@ def test_light_traffic_keeps_its_digits_in_double(arrival, load):
         assert ours.waiting_time.moment(order) == pytest.approx(theirs.waiting_time.moment(order), rel=1e-11, abs=0)
 
 
+@pytest.mark.parametrize("law", [sj.Erlang(3, 1e-4), sj.Hyperexponential([0.8, 0.2], [1e6, 40])], ids=str)
+def test_phases_much_quicker_than_the_time_unit(law):
+    model = sj.Queue(ARRIVALS["bursts"], law)
+    ours, theirs = sj.solve(model, method="mmapgk1"), sj.solve(model, method="qbd")
+    assert ours.waiting_time.mean() == pytest.approx(theirs.waiting_time.mean(), rel=1e-10, abs=0)
+
+
 def test_light_traffic_with_a_heavy_tail():
     model = at_load(ARRIVALS["bursts"], sj.Pareto(4.2, 0.7), 1e-3)
     found, true = sj.solve(model), sj.solve(model, arith="real:20")

@@ -72,6 +72,14 @@ def test_matrix_integrals_and_poisson_weights_match_the_transform(law):
     np.testing.assert_allclose(weights, expected, rtol=1e-8, atol=1e-11)
 
 
+@pytest.mark.parametrize("law", [*LAWS[:6], *LAWS[7:12], sj.Hyperexponential([0.5, 0.5], [1e6, 1])], ids=str)
+@pytest.mark.parametrize("unit", [1e-9, 1e-4, 1e6])
+def test_a_rule_for_slow_rates_keeps_the_moments_in_any_unit(law, unit):
+    law = law.scaled(unit)
+    nodes, weights = quadrature(law.variable(), 1e-4 / law.mean)
+    assert [weights @ nodes, weights @ nodes**2] == pytest.approx([law.moment(1), law.moment(2)], rel=1e-12, abs=0)
+
+
 @pytest.mark.parametrize("shape", [1.05, 2, 5])
 def test_a_light_weibull_tail_reaches_into_the_left_half_plane(shape):
     time = sj.Weibull(shape, 1).variable()

@@ -102,14 +102,15 @@ def _phase_profile(law: MatrixExponentialTime, rate: float, depth: float) -> Pro
     fastest = float(abs(law.generator).sum(axis=1).max())
     # Rounding scatters a repeated eigenvalue, and loses one that is tiny; the moments bound the slowest as well.
     slowest = min(max(poles.real.min(), 1e-15 * fastest), float(3 * law.moment(2) / law.moment(3)))
-    high = math.log((order + 2) / slowest) + _gamma_ends(order + 2, depth)[1]
+    high = math.log((order + 2) * fastest / slowest) + _gamma_ends(order + 2, depth)[1]
     strip = 1.5 - min(float(abs(np.angle(poles)).max()), 1.5 - 1 / (order + 20))
+    unit = 1 / arith.number(fastest)  # only below its quickest phase is the density a plain power
 
     def density(v: Vector) -> Vector:
-        x = arith.exp(v)
+        x = unit * arith.exp(v)
         return x * law.pdf(x)
 
-    return Profile(arith.one, density, -digits - math.log(fastest + rate), high, strip, order + depth - digits)
+    return Profile(unit, density, -digits - math.log1p(rate / fastest), high, strip, order + depth - digits)
 
 
 def trapezoid(shape: Profile, rate: float, strip: float, curvature: float, arith: Arith) -> tuple[Vector, Vector]:
