@@ -119,11 +119,16 @@ class Ranking:
         answers = _Answers(self.model.simplified(), self.options)
         return answers.ask([plugin for plugin in self._plugins if not plugin.is_brute_force])
 
-    def follow(self, earlier: Candidate) -> None:
-        """Takes another model's method as `best`, with nobody else asked, if it is exact and quick here too."""
-        own = _Answers(self.model, self.options).ask([earlier.plugin]).accepted.get(earlier.verdict.method)
-        if own and own.verdict.exact and own.is_chosen_freely and own.verdict.cost <= _QUICK_SECONDS:
-            vars(self)["best"] = own
+    def hurry(self, earlier: Candidate | None) -> None:
+        """Takes as `best` another model's method if it is exact and quick here too, or else the cheapest that is."""
+        if earlier:
+            own = _Answers(self.model, self.options).ask([earlier.plugin]).accepted.get(earlier.verdict.method)
+            if own and _is_quick(own):
+                vars(self)["best"] = own
+                return
+        quick = [c for c in self._answers.accepted.values() if _is_quick(c) and not c.verdict.lacks]
+        if quick and self._answers.model is self.model and self.options.method is None:
+            vars(self)["best"] = min(quick, key=lambda candidate: (candidate.verdict.cost, _rank(candidate)))
 
     @lazy
     def best(self) -> Candidate | None:
@@ -158,6 +163,10 @@ class Ranking:
     def refusals(self) -> list[Verdict]:
         taken = {candidate.verdict.method for candidate in self.applicable}
         return [verdict for method, verdict in sorted(self._answers.verdicts.items()) if method not in taken]
+
+
+def _is_quick(candidate: Candidate) -> bool:
+    return candidate.verdict.exact and candidate.is_chosen_freely and candidate.verdict.cost <= _QUICK_SECONDS
 
 
 def _is_taken(candidate: Candidate) -> bool:

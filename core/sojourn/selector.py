@@ -46,13 +46,16 @@ def solve(model: Model, **keywords: Any) -> Result:
 
 
 def solver_of_alike(**keywords: Any) -> Callable[[Model], Result]:
-    """A `solve` for many similar models, which spares choosing again among quick exact methods."""
+    """A `solve` for the means of many similar models.
+
+    It takes the cheapest of the quick exact methods, and keeps it while it stays so. Distributions that it lacks come
+    from the next exact method, as always.
+    """
     chosen: dict[tuple[object, ...], Candidate] = {}
 
     def solve_one(model: Model) -> Result:
         ranking, key = Ranking(model, checked_options(model, keywords)), (model.kind, model.features)
-        if key in chosen:
-            ranking.follow(chosen[key])
+        ranking.hurry(chosen.get(key))
         result = _solve_ranked(ranking)
         if ranking.best and ranking.best.verdict.exact:
             chosen[key] = ranking.best

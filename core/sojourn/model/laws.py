@@ -177,12 +177,27 @@ class Hyperexponential(Law):
     def order(self) -> int:
         return int(np.count_nonzero(self.probabilities))
 
+    @per_arith
+    def branches(self, arith: Arith) -> list[tuple[Number, Number]]:
+        """The probability and the rate of each branch that is ever taken."""
+        chances, rates = arith.array(self.probabilities).tolist(), arith.array(self.rates).tolist()
+        total = sum(chances)
+        return [(chance / total, rate) for chance, rate in zip(chances, rates, strict=True) if chance]
+
+    def moment(self, order: int, arith: Arith = DOUBLE) -> Number:
+        with arith.active():
+            total = arith.zero
+            for term, rate in self.branches(arith):
+                for power in range(1, order + 1):
+                    term *= power / rate
+                total += term
+            return total
+
     def _phases(self, arith: Arith) -> Phases:
-        used = slice(None) if self.order == len(self.rates) else self.probabilities > 0
-        initial, rates = arith.array(self.probabilities[used]), arith.array(self.rates[used])
+        initial, rates = map(np.array, zip(*self.branches(arith), strict=True))
         generator = arith.zeros((len(rates), len(rates)))
         generator.ravel()[:: len(rates) + 1] = -rates
-        return Phases(initial / sum(initial.tolist()), generator, rates)
+        return Phases(initial, generator, rates)
 
     def scaled(self, factor: Written) -> Self:
         return self.replace(rates=multiplied(self.rates, 1 / exact(factor)))

@@ -12,14 +12,12 @@ import numpy as np
 
 from sojourn.model import Law, Source
 from sojourn.numerics.arith import DOUBLE, Matrix, Vector
-from sojourn.numerics.linalg import row_sums
 from sojourn.numerics.streams import Stream
 
 MAX_SCV = 1e4
 """Flows treat a law of a larger or infinite variance as if it had this one."""
 SKEW_RANGE = (1.55, 8.0)
 """The skews that two exponential phases follow well; below 1.5 they cannot."""
-_FEW_PHASES = 16  # up to which the moments come from the times in phases, which the station needs anyway
 _SUDDEN = 1e3  # the surge of a batch, whose rate has no bound
 
 
@@ -46,18 +44,9 @@ def moments_of(source: Source) -> Moments:
     mean = float(source.mean)
     if source.order == 1:
         return Moments(mean, 1.0, 1.5)
-    if 0 < source.order <= _FEW_PHASES:
-        second, third = scaled_moments(source.phase_form().initial, source.phase_times() / mean)
-    else:
-        second, third = 1 + float(source.scv), float(source.moment(3)) / mean**3
+    second, third = source.moment(2) / mean / mean, source.moment(3) / mean / mean / mean
     scv = min(max(second - 1, 0.0), MAX_SCV)
     return Moments(mean, scv, min(third / (1 + scv) ** 2, MAX_SCV))
-
-
-def scaled_moments(start: Vector, times: Matrix) -> tuple[float, float]:
-    """The second and third moments of a time with phases, from the mean `times` in each phase."""
-    before, after = start.dot(times), row_sums(times)
-    return 2 * float(before.dot(after)), 6 * float(before.dot(times).dot(after))
 
 
 def pooled(shares: Sequence[float], parts: Sequence[Moments]) -> Moments:

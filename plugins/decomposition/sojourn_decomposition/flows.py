@@ -8,7 +8,7 @@ import numpy as np
 from sojourn.model import Join, Poisson, RoundRobin, Source
 from sojourn.numerics.arith import DOUBLE, Matrix, Vector
 from sojourn.numerics.streams import Stream
-from sojourn_decomposition.bursts import Moments, moments_of, scaled_moments, two_phases
+from sojourn_decomposition.bursts import Moments, moments_of, two_phases
 from sojourn_decomposition.desks import Desk
 from sojourn_decomposition.layout import Traffic
 from sojourn_decomposition.stand_ins import Feed, marked, poisson, shared, small_law
@@ -84,8 +84,8 @@ def compressed(stream: Stream) -> Stream:
     """Keeps three moments of the gaps and the correlation between neighbours."""
     times, start = DOUBLE.inv(-stream.d0), stream.phase @ stream.d1
     start = start / start.sum()
-    before, (second, third) = start @ times, scaled_moments(start, times)
-    mean, after = before.sum(), times.sum(axis=1)
+    before, after = start @ times, times.sum(axis=1)
+    mean, second, third = before.sum(), 2 * before @ after, 6 * before @ times @ after
     covariance = before @ times @ stream.d1 @ after - mean**2
     return two_state(Moments(mean, second / mean**2 - 1, third * mean / second**2), covariance / (second - mean**2))
 
