@@ -172,13 +172,13 @@ def _reduce_chain(blocks: Blocks, ending: Vector | None, returns: bool, arith: A
         exits = falling + rising if ending is None else falling + rising + ending
         sparse = sparse and (is_sparse(down) or is_sparse(up))
         times = partial(product, occupancy(local, exits, arith)) if sparse else occupancy_times(local, exits, arith)
-        fall, falls = times(down), times(falling)
+        fall = times(down)
         back, farther = multiply(up, fall), multiply(down, fall)
-        floor, falling, rising = floor + back, down.dot(falls), up.dot(times(rising))
+        floor, falling, rising = floor + back, row_sums(farther), up.dot(times(rising))
         if ending is not None:
             ends = times(ending)
             floor_ending, ending = floor_ending + up @ ends, ending + (down + up) @ ends
-        missing = rising if returns else rising * largest(falls)
+        missing = rising if returns else rising * largest(row_sums(fall))
         if missing[0] <= negligible[0] and largest(missing - negligible) <= 0:
             return occupancy(floor, floor_ending if returns else floor_ending + rising, arith), iterations
         if returns and iterations > 1 and (rest := _returning(floor, farther, falling, rising, arith)) is not None:
@@ -187,6 +187,7 @@ def _reduce_chain(blocks: Blocks, ending: Vector | None, returns: bool, arith: A
         back += local
         back += multiply(down, rise)
         down, local, up = farther, back, multiply(up, rise)
+        rising = row_sums(up)  # the sum carried along would drift from the matrix, and each pass would add that again
     raise AssertionError
 
 

@@ -15,6 +15,7 @@ from sojourn.numerics.distributions import Count, Table
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.levels import Levels, Row, repeating_levels, stationary_levels
 from sojourn.numerics.linalg import kron, with_diagonal
+from sojourn.numerics.markov import geometric_sum, occupancy
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.streams import Phases
 from sojourn.numerics.truncation import Cut, DeepeningCount, Deepest, cut_mass, moment_error, next_cut
@@ -152,21 +153,29 @@ class Phased(Levelled):
         arith, blocks, servers, size = self.arith, self.blocks, self.queue.servers, len(self.descent)
         pace, rates = blocks.pace(servers + 1), places(blocks, job_class)
         exits = blocks.servers.exits(servers) * pace
-        moves = blocks.spread(with_diagonal(blocks.servers.moves(servers) * pace, exits))
+        moves = with_diagonal(blocks.servers.moves(servers) * pace, exits)
         generator, initial = arith.zeros((len(rates) * size,) * 2), arith.zeros((len(rates), size))
+        # The last column is what ends the wait, and the others what returns. Both are carried through a service at a
+        # time, since one solve with the whole generator would lose slow phases beside quick ones.
+        ending, times = kron(rates.reshape(-1), exits), blocks.spread(occupancy(moves, exits, arith))
+        served = np.concatenate([generator[:, :size], ending[:, None]], axis=1)
         returning: Number = 0
         for counted in range(len(rates) - 1, -1, -1):
             part = slice(counted * size, (counted + 1) * size)
             returning = (blocks.arriving(servers, counted + 1, 1) + returning) @ self.descent
-            generator[part, part] = moves
+            generator[part, part] = blocks.spread(moves)
             generator[part, :size] += returning
+            served[part, :size] += returning
+            served[part] = times @ served[part]
             if counted:
-                generator[part.start - size : part.start, part] = blocks.completing(servers + 1)[-1]
+                earlier, completing = slice(part.start - size, part.start), blocks.completing(servers + 1)[-1]
+                generator[earlier, part] = completing
+                served[earlier] += completing @ served[part]
             if counted <= servers:
                 found = self.cut.value.vector(servers - counted).reshape(blocks.arrivals.order, -1)
                 initial[counted] = (found @ blocks.begun(servers - counted, counted)).reshape(-1)
-        ending, split = kron(rates.reshape(-1), exits), self.split(job_class)
-        closing = arith.solve_left(ending, -generator.T)
+        loops, ends, split = served[:, :size], served[:, size], self.split(job_class)
+        closing = ends + loops @ (geometric_sum(loops[:size], arith) @ ends[:size])
         kept = np.flatnonzero(closing > 0)
         if not kept.size:
             raise AccuracyError("the load is too near 1 for this precision; try arith='real:30'")
