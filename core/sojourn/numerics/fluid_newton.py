@@ -25,19 +25,11 @@ class Resolvent:
             core = core - (job.before @ served.reshape(-1, len(job.after), falling)).reshape(*shifts.shape, -1, falling)
         self.cores = DOUBLE.inv(core)
 
-    def _served(self, index: int, column: Matrix) -> Matrix:
-        parts = []
-        for inverses, cut in zip(self.services, self.fluid.cuts, strict=True):
-            own = column[..., cut, :]
-            by_phase = own.reshape(*own.shape[:-2], inverses.shape[-1], -1)
-            parts.append((inverses[..., index, :, :] @ by_phase).reshape(own.shape))
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-2)
-
     def apply(self, index: int, column: Vector) -> Vector:
         """That of one shift, times a column."""
-        column = column[..., None]
-        through = self.cores[..., index, :, :] @ (self.to_up @ self._served(index, column))
-        return self._served(index, column + self.psi @ through)[..., 0]
+        column, services = column[..., None], [inverses[..., index, :, :] for inverses in self.services]
+        through = self.cores[..., index, :, :] @ (self.to_up @ self.fluid.each(services, column))
+        return self.fluid.each(services, column + self.psi @ through)[..., 0]
 
 
 def _schur(matrices: Matrix) -> tuple[Matrix, Matrix]:

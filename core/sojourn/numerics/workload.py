@@ -100,11 +100,14 @@ class Fluid:
         self._times_backwards = [times.T for times in self.times]
 
     def each(self, matrices: Sequence[Matrix], columns: Matrix) -> Matrix:
-        """Applies each class's matrix to the service phase of a column or of columns over the rising states."""
+        """Applies each class's matrix, or stack, to the service phase of a column or columns over the rising states."""
+        first = matrices[0]
         if len(matrices) == 1:
-            return matrices[0].dot(columns.reshape(len(matrices[0]), -1)).reshape(columns.shape)
-        pairs = zip(matrices, self.cuts, strict=True)
-        return np.concatenate([self.each([matrix], columns[cut]) for matrix, cut in pairs])
+            by_phase = columns.reshape((*first.shape[:-1], -1))
+            return (first.dot(by_phase) if first.ndim == 2 else first @ by_phase).reshape(columns.shape)
+        stack = (slice(None),) * (first.ndim - 2)
+        parts = [self.each([matrix], columns[(*stack, cut)]) for matrix, cut in zip(matrices, self.cuts, strict=True)]
+        return np.concatenate(parts, len(stack))
 
     def served(self, rows: Matrix) -> Matrix:
         """The time in each rising state of the services that start in a row, or in rows."""
