@@ -119,13 +119,15 @@ class Ranking:
         answers = _Answers(self.model.simplified(), self.options)
         return answers.ask([plugin for plugin in self._plugins if not plugin.is_brute_force])
 
-    def hurry(self, earlier: Candidate | None) -> None:
-        """Takes as `best` another model's method if it is exact and quick here too, or else the cheapest that is."""
-        if earlier:
-            own = _Answers(self.model, self.options).ask([earlier.plugin]).accepted.get(earlier.verdict.method)
-            if own and _is_quick(own):
-                vars(self)["best"] = own
-                return
+    def follow(self, earlier: Candidate) -> bool:
+        """Takes another model's method as `best`, with nobody else asked, if it is exact and quick here too."""
+        own = _Answers(self.model, self.options).ask([earlier.plugin]).accepted.get(earlier.verdict.method)
+        if own and _is_quick(own):
+            vars(self)["best"] = own
+        return "best" in vars(self)
+
+    def hurry(self) -> None:
+        """Takes the cheapest quick exact method as `best`, even if it gives only means."""
         quick = [c for c in self._answers.accepted.values() if _is_quick(c) and not c.verdict.lacks]
         if quick and self._answers.model is self.model and self.options.method is None:
             vars(self)["best"] = min(quick, key=lambda candidate: (candidate.verdict.cost, _rank(candidate)))

@@ -8,7 +8,7 @@ from typing import Any
 from sojourn.errors import AccuracyError, ModelError, NoMethodError, UnstableError, unknown
 from sojourn.hooks import Options, Verdict
 from sojourn.keywords import check_fits, checked_options
-from sojourn.model import Feature, Model, values
+from sojourn.model import Feature, Model, Queue, values
 from sojourn.numerics.arith import MAX_DIGITS, Arith, arithmetic
 from sojourn.ranking import Candidate, Ranking
 from sojourn.result import Distribution, Result, Solution
@@ -45,17 +45,18 @@ def solve(model: Model, **keywords: Any) -> Result:
     return _solve(model, checked_options(model, keywords))
 
 
-def solver_of_alike(**keywords: Any) -> Callable[[Model], Result]:
-    """A `solve` for the means of many similar models.
+def solver_of_alike(*, for_means: bool = False, **keywords: Any) -> Callable[[Model], Result]:
+    """A `solve` for many similar models, which spares choosing again among quick exact methods.
 
-    It takes the cheapest of the quick exact methods, and keeps it while it stays so. Distributions that it lacks come
-    from the next exact method, as always.
+    `for_means` takes the cheapest of those, though its distributions may have to come from the next exact method.
     """
     chosen: dict[tuple[object, ...], Candidate] = {}
 
     def solve_one(model: Model) -> Result:
-        ranking, key = Ranking(model, checked_options(model, keywords)), (model.kind, model.features)
-        ranking.hurry(chosen.get(key))
+        ranking = Ranking(model, checked_options(model, keywords))
+        key = model.kind, model.features, isinstance(model, Queue) and model.arrival_order
+        if not (key in chosen and ranking.follow(chosen[key])) and for_means:
+            ranking.hurry()
         result = _solve_ranked(ranking)
         if ranking.best and ranking.best.verdict.exact:
             chosen[key] = ranking.best

@@ -239,3 +239,12 @@ def test_alike_models_keep_a_method_only_while_it_is_exact_and_quick(only):
         result = solve(sj.Queue(sj.Poisson(rate), sj.Exponential(1)))
         assert result.method == method
         assert result.utilization == 0.5  # the other exact methods still stand in
+
+
+def test_only_means_make_the_cheapest_method_beat_the_most_complete(only):
+    cheap = Fake("cheap", {"throughput": 1.0}, cost=1e-5, means_only=["jobs"])
+    only(cheap, Fake("whole", {"throughput": 2.0, "utilization": 0.5}, cost=1e-4))
+    assert solver_of_alike()(MM1).method == "whole"
+    assert solver_of_alike(for_means=True, method="whole")(MM1).method == "whole"
+    result = solver_of_alike(for_means=True)(MM1)
+    assert (result.method, result.utilization) == ("cheap", 0.5)

@@ -72,6 +72,8 @@ class Answer:
     `rates` are those that the stand-in was offered, until the engine sets the true ones.
     """
 
+    needs_shapes = False
+
     @classmethod
     def to_all(cls, traffic: Traffic, feeds: Mapping[int, Feed]) -> dict[int, Self]:
         """By desk. Each step is taken for all desks before the next, which keeps its code in the processor's cache."""
@@ -79,7 +81,7 @@ class Answer:
         firsts = {row: next(own) for row, own in candidates.items()}
         for stand_in in firsts.values():
             stand_in.queue.arrival_rates()  # which the queue keeps for its solve
-        desks, solve = traffic.layout.desks, selector.solver_of_alike(tol=_TOL)
+        desks, solve = traffic.layout.desks, selector.solver_of_alike(for_means=not cls.needs_shapes, tol=_TOL)
         solved = {row: _solved(desks[row], chain([firsts[row]], own), solve) for row, own in candidates.items()}
         return {row: cls(traffic, row, feed, *solved[row]) for row, feed in feeds.items()}
 

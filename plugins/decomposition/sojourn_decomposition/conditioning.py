@@ -107,6 +107,8 @@ def _speeds(answer: Answer, traffic: Traffic, row: int, most: int) -> Vector:
 class _Conditioned(Answer):
     """An answer whose counts and waits are those of the product-form network."""
 
+    needs_shapes = True
+
     def condition(self, surrogate: _Surrogate, row: int) -> None:
         own = self.desk.stops
         self._surrogate, self._row, self.rates = surrogate, row, surrogate.rates[own]
