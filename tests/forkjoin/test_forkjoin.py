@@ -115,3 +115,14 @@ def test_a_wide_product_has_the_digits_of_the_widest_floats():
     rng = np.random.default_rng(0)
     left, right = EXTENDED.array(rng.normal(size=(7, 300))) / 3, EXTENDED.array(rng.normal(size=(300, 5))) / 7
     assert abs(wide_product(left, right) - left @ right).max() < 100 * EXTENDED.eps
+
+
+@pytest.mark.parametrize(
+    ("law", "load"),
+    [(sj.Coxian([0.00692, 4.29e-05], [0.513]), 0.9992), (sj.Hyperexponential([0.016, 0.984], [0.84, 0.228]), 0.9998)],
+)
+def test_jobs_in_heavy_load_follow_the_distributional_form_of_littles_law(law, load):
+    rate = load / law.mean
+    result = sj.solve(sj.ForkJoin(sj.Poisson(rate), law, 2))
+    pairs = result.jobs.moment(2) - result.jobs.mean()
+    assert pairs == pytest.approx(rate**2 * result.sojourn_time.moment(2), rel=1e-9)

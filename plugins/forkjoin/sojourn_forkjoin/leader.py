@@ -10,11 +10,11 @@ import numpy as np
 
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import kron, kron_sum, norm
-from sojourn.numerics.markov import stationary
+from sojourn.numerics.linalg import is_markovian, kron, kron_sum, least, norm, row_sums
+from sojourn.numerics.markov import occupancy, stationary
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
-from sojourn.numerics.qbd import first_descent, stationary_levels
+from sojourn.numerics.qbd import Descent, stationary_levels
 from sojourn.numerics.riccati import first_returns
 from sojourn.numerics.streams import Phases, Stream
 from sojourn_forkjoin.extended import polished
@@ -130,10 +130,13 @@ class Line:
 
     @lazy
     def jobs(self) -> MatrixGeometricCount:
+        """The age comes back to 0 when a busy period ends, so Ψ gives G, and with its own digits."""
         arith, arrivals, server = self.arith, self.arrivals, self.server
-        down, up = (
-            kron(arith.eye(arrivals.order), server.finish @ server.start),
-            kron(arrivals.d1, arith.eye(len(server.busy))),
-        )
-        descent = first_descent(down, kron_sum(arrivals.d0, server.busy, arith), up, arith, known_drift=-1)
+        eye = arith.eye(arrivals.order)
+        down, up = kron(eye, server.finish @ server.start), kron(arrivals.d1, arith.eye(len(server.busy)))
+        local = kron_sum(arrivals.d0, server.busy, arith)
+        staying, falling = local + up @ (self.psi @ kron(eye, server.start)), row_sums(down)
+        is_chain = is_markovian(staying) and least(falling) >= 0
+        visits = occupancy(staying, falling, arith) if is_chain else arith.inv(-staying)
+        descent = Descent((down, local, up), visits, arith, iterations=0, error=self.returns.error, drift=-1)
         return stationary_levels(descent, self._idle, self._start, self._finish).count(arith)
