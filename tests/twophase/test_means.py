@@ -70,6 +70,11 @@ def test_poisson_arrivals_wait_as_pollaczek_and_khinchine_say():
     assert result.waiting_time.mean() == pytest.approx(0.4 * 4 / 2 / 0.2, rel=1e-14)
 
 
+def test_a_service_process_of_one_phase_is_an_exponential_law():
+    ours = sj.solve(sj.Queue(BURSTS, sj.MAP([[-2]], [[2]])), method="twophase")
+    assert means(ours) == pytest.approx(means(sj.solve(sj.Queue(BURSTS, sj.Exponential(2)))), rel=1e-11)
+
+
 def test_an_infinite_variance_gives_an_infinite_wait():
     result = sj.solve(sj.Queue(BURSTS, sj.Pareto(1.5, 0.3)), method="twophase")
     assert result.waiting_time.mean() == math.inf

@@ -54,11 +54,11 @@ def idle_phase(rising: float, falling: float, loads: Sequence[Load]) -> Idle:
     """
     switching = rising + falling
     low, high = 0.0, switching + sum([load.moves[0] + load.moves[3] for load in loads])
-    parts = [(_interrupted(law, high), *moves) for law, moves in loads]
+    parts = [(_interrupted(law, high), moves) for law, moves in loads]
     s, last, last_miss = high, 0.0, 0.0
     for _ in range(_MAX_STEPS):
         out0, up, down, out1 = rising, rising, falling, falling
-        for interrupted, stay0, rise, fall, stay1 in parts:
+        for interrupted, (stay0, rise, fall, stay1) in parts:
             chance = interrupted(s)
             out0, out1 = out0 + stay0 * chance, out1 + stay1 * chance
             up, down = up - rise * chance, down - fall * chance
