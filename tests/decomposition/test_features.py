@@ -85,3 +85,9 @@ def test_stations_are_solved_by_a_third_partys_method(method):
         sj.unregister("Instant")
     assert set(result.details["station_methods"].values()) == {"instant"}
     assert station_jobs(result) == pytest.approx([0.5, 0.6])
+
+
+def test_gaps_without_a_mean_are_refused_by_name():
+    model = line(FRONT, BACK, classes={"job": sj.Pareto(0.9, 1)})
+    with pytest.raises(sj.NoMethodError, match="finite mean; those of class 'job'"):
+        sj.solve(model, method="dec.spectral")

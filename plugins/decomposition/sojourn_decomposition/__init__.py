@@ -132,6 +132,9 @@ def _refusals(reason: str) -> tuple[Verdict, ...]:
 
 
 def _obstacles(model: Network) -> Iterator[str]:
+    for name in model.open_classes if Feature.GENERAL_ARRIVALS in model.features else ():
+        if not model.arrival_of(name).rate:
+            yield f"needs interarrival times with a finite mean; those of class {name!r} have none"
     for name, job_class in model.routing.inside_forks:
         if name in model.queues and model.queues[name].sheds(job_class):
             yield f"station {name!r} can shed tasks between a fork and its join; ask for method='simulate'"
