@@ -10,7 +10,7 @@ def both(model):
     return sj.solve(model, method="ldqbd"), sj.solve(model, method="ldqbd", arith="real:30")
 
 
-@pytest.mark.parametrize("seed", [4901, 5165, 5176])
+@pytest.mark.parametrize("seed", [2096, 4901, 5165, 5176])
 @pytest.mark.parametrize("has_batches", [False, True])
 def test_waits_keep_slow_service_phases_beside_quick_ones(seed, has_batches):
     model = hard_model(seed)

@@ -179,12 +179,15 @@ class Phased(Levelled):
         kept = np.flatnonzero(closing > 0)
         if not kept.size:
             raise AccuracyError("the load is too near 1 for this precision; try arith='real:30'")
+        start = initial.reshape(-1)[kept] / split.admitted
+        # In heavy load the rounding of that sum is a common factor, which the known chance of waiting removes.
+        mass = start @ closing[kept]
         return MatrixExponentialTime(
-            initial.reshape(-1)[kept] / split.admitted,
+            start,
             generator[np.ix_(kept, kept)],
             arith,
             exits=ending[kept],
-            closing=closing[kept],
+            closing=closing[kept] * (split.wait_probability / mass if mass > arith.eps else 1),
             at_zero=split.at_once / split.admitted,
             tol=self.tol,
         )
