@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from sojourn.numerics.arith import DOUBLE, Arith, Matrix, Number, SingularError, Vector
-from sojourn.numerics.linalg import is_markovian, norm, row_sums, with_diagonal
+from sojourn.numerics.linalg import is_markovian, least, norm, row_sums, with_diagonal
 
 _SCALAR_ORDER = 2  # up to here, lists are quicker than LAPACK
 _FEW_STATES = 5  # and up to here, quicker than the split
@@ -32,6 +32,12 @@ def occupancy(rates: Matrix, exits: Vector, arith: Arith) -> Matrix:
     if not order:
         return arith.zeros((0, 0))
     return _joined(rates, *_halves(rates, exits, arith))
+
+
+def signed_occupancy(generator: Matrix, ends: Matrix, arith: Arith) -> Matrix:
+    """(-`generator`)⁻¹ where rates may have either sign (ME, RAP). `ends` holds those that leave."""
+    is_chain = least(ends) >= 0 and is_markovian(generator)
+    return occupancy(generator, row_sums(ends), arith) if is_chain else arith.inv(-generator)
 
 
 def geometric_sum(rate: Matrix, arith: Arith) -> Matrix:

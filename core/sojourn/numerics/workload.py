@@ -13,8 +13,8 @@ import numpy as np
 from sojourn.errors import AccuracyError, NoMethodError
 from sojourn.numerics.arith import Arith, Matrix, Number, SingularError, Vector, arithmetic
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import is_markovian, kron, least, off_diagonal, row_sums, with_diagonal
-from sojourn.numerics.markov import occupancy, stationary
+from sojourn.numerics.linalg import kron, off_diagonal, with_diagonal
+from sojourn.numerics.markov import occupancy, signed_occupancy, stationary
 from sojourn.numerics.qbd import closed_classes
 from sojourn.numerics.riccati import Returns, first_returns
 from sojourn.numerics.streams import Phases
@@ -33,9 +33,7 @@ class Service(NamedTuple):
 
     @classmethod
     def of(cls, generator: Matrix, end: Matrix, start: Matrix, arith: Arith) -> "Service":
-        is_chain = least(end) >= 0 and is_markovian(generator)
-        times = occupancy(generator, row_sums(end), arith) if is_chain else arith.inv(-generator)
-        return cls(generator, times, end, start)
+        return cls(generator, signed_occupancy(generator, end, arith), end, start)
 
     @classmethod
     def of_law(cls, law: Phases, times: Matrix) -> "Service":

@@ -10,8 +10,8 @@ import numpy as np
 
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import is_markovian, kron, kron_sum, least, norm, row_sums
-from sojourn.numerics.markov import occupancy, stationary
+from sojourn.numerics.linalg import kron, kron_sum, norm
+from sojourn.numerics.markov import signed_occupancy, stationary
 from sojourn.numerics.matrix_exponential import MatrixExponentialTime
 from sojourn.numerics.matrix_geometric import MatrixGeometricCount
 from sojourn.numerics.qbd import Descent, stationary_levels
@@ -135,8 +135,6 @@ class Line:
         eye = arith.eye(arrivals.order)
         down, up = kron(eye, server.finish @ server.start), kron(arrivals.d1, arith.eye(len(server.busy)))
         local = kron_sum(arrivals.d0, server.busy, arith)
-        staying, falling = local + up @ (self.psi @ kron(eye, server.start)), row_sums(down)
-        is_chain = is_markovian(staying) and least(falling) >= 0
-        visits = occupancy(staying, falling, arith) if is_chain else arith.inv(-staying)
+        visits = signed_occupancy(local + up @ (self.psi @ kron(eye, server.start)), down, arith)
         descent = Descent((down, local, up), visits, arith, iterations=0, error=self.returns.error, drift=-1)
         return stationary_levels(descent, self._idle, self._start, self._finish).count(arith)
