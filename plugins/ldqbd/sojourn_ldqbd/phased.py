@@ -153,17 +153,18 @@ class Phased(Levelled):
         arith, blocks, servers, size = self.arith, self.blocks, self.queue.servers, len(self.descent)
         pace, rates = blocks.pace(servers + 1), places(blocks, job_class)
         exits = blocks.servers.exits(servers) * pace
-        moves = with_diagonal(blocks.servers.moves(servers) * pace, exits)
+        serving = with_diagonal(blocks.servers.moves(servers) * pace, exits)
+        moves, times = blocks.spread(serving), blocks.spread(occupancy(serving, exits, arith))
         generator, initial = arith.zeros((len(rates) * size,) * 2), arith.zeros((len(rates), size))
         # The last column is what ends the wait, and the others what returns. Both are carried through a service at a
         # time, since one solve with the whole generator would lose slow phases beside quick ones.
-        ending, times = kron(rates.reshape(-1), exits), blocks.spread(occupancy(moves, exits, arith))
-        served = np.concatenate([generator[:, :size], ending[:, None]], axis=1)
+        ending, served = kron(rates.reshape(-1), exits), arith.zeros((len(generator), size + 1))
+        served[:, size] = ending
         returning: Number = 0
         for counted in range(len(rates) - 1, -1, -1):
             part = slice(counted * size, (counted + 1) * size)
             returning = (blocks.arriving(servers, counted + 1, 1) + returning) @ self.descent
-            generator[part, part] = blocks.spread(moves)
+            generator[part, part] = moves
             generator[part, :size] += returning
             served[part, :size] += returning
             served[part] = times @ served[part]
