@@ -122,9 +122,10 @@ class Ranking:
     def follow(self, earlier: Candidate) -> bool:
         """Takes another model's method as `best`, with nobody else asked, if it is exact and quick here too."""
         own = _Answers(self.model, self.options).ask([earlier.plugin]).accepted.get(earlier.verdict.method)
-        if own and _is_quick(own):
-            vars(self)["best"] = own
-        return "best" in vars(self)
+        if own is None or not _is_quick(own):
+            return False
+        vars(self)["best"] = own
+        return True
 
     def hurry(self) -> None:
         """Takes the cheapest quick exact method as `best`, even if it gives only means."""

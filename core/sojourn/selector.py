@@ -55,7 +55,8 @@ def solver_of_alike(*, for_means: bool = False, **keywords: Any) -> Callable[[Mo
     def solve_one(model: Model) -> Result:
         ranking = Ranking(model, checked_options(model, keywords))
         key = model.kind, model.features, isinstance(model, Queue) and model.arrival_order
-        if not (key in chosen and ranking.follow(chosen[key])) and for_means:
+        has_followed = key in chosen and ranking.follow(chosen[key])
+        if for_means and not has_followed:
             ranking.hurry()
         result = _solve_ranked(ranking)
         if ranking.best and ranking.best.verdict.exact:
