@@ -50,7 +50,7 @@ def idle_phase(rising: float, falling: float, loads: Sequence[Load]) -> Idle:
     """For phases that change from 0 to 1 and back at these rates, with or without an arrival.
 
     D(s) = D0 + Σ Dₖ E exp(-s Xₖ) has one s > 0 among the negatives of its own eigenvalues, and its dominant left
-    eigenvector there is the idle phase (Lucantoni 1991). The secant finds that s, and bisection guards it.
+    eigenvector there is the idle phase. The secant finds that s, and bisection guards it.
     """
     switching = rising + falling
     low, high = 0.0, switching + sum([load.moves[0] + load.moves[3] for load in loads])
