@@ -35,6 +35,23 @@ def test_speeds_that_change_nothing(load, servers, speeds):
     assert followed.waiting_time.var() == pytest.approx(expected.waiting_time.var(), rel=1e-8)
 
 
+@pytest.mark.parametrize("law", [sj.Exponential(1), sj.Erlang(2, 1)], ids=["exponential", "erlang"])
+def test_far_followers_are_not_counted_in_an_open_queue(law):
+    """A capacity that is never reached makes the chain count them behind every job."""
+    queue = sj.Queue(markovian(np.random.default_rng(2), 2, 1.2), law, servers=2, speeds=[0.1, 0.3, 0.2, 3])
+    counted, spared = (sj.solve(model).sojourn_time for model in (queue.replace(capacity=60), queue))
+    assert spared.moment(3) == pytest.approx(counted.moment(3), rel=1e-9)
+    assert spared.sf([1, 30]) == pytest.approx(counted.sf([1, 30]), rel=1e-7)
+
+
+def test_followers_in_heavy_load_keep_littles_law():
+    from sojourn_ldqbd.phased import Phased
+
+    queue = sj.Queue(markovian(np.random.default_rng(2), 2, 2.97), sj.Exponential(1), servers=2, speeds=[0.1, 0.3, 3])
+    followed = Phased(queue, sj.Options()).sojourn(None)
+    assert followed.moment(1) == pytest.approx(sj.solve(queue).jobs.mean() / 2.97, rel=1e-9)
+
+
 @pytest.mark.parametrize(("load", "rate"), [(0.9999, 1), (0.999, 0.02)])
 def test_a_long_orbit_has_the_variance_of_m_g_1(load, rate):
     """A `speeds` of 1 changes nothing, but takes the model through the chain."""

@@ -109,7 +109,8 @@ def _moments(chain: SparseChain) -> Callable[[int], float]:
     outflow, states = chain.outflow(), np.arange(len(chain.exits))
     chances = chain.rates / outflow[chain.sources]
     places = np.concatenate([chain.sources, states]), np.concatenate([chain.targets, states])
-    factors = splu(csc_array((np.concatenate([-chances, np.ones(len(states))]), places)), diag_pivot_thresh=0.01)
+    system = csc_array((np.concatenate([-chances, np.ones(len(states))]), places))
+    factors = splu(system, diag_pivot_thresh=0.01, relax=1, panel_size=1)  # wider supernodes would be mostly zeros
 
     @cache
     def by_state(order: int) -> Vector:

@@ -1,6 +1,7 @@
 """Stations solved level by level: their counts, and their times by following one job."""
 
 import math
+from functools import cache
 
 import numpy as np
 
@@ -113,21 +114,32 @@ class Levelled(Steady):
     def _tagged(self, job_class: int | None, own: Phases | None, away: str = "") -> Time:
         from sojourn.numerics.absorption import AbsorptionTime
         from sojourn.numerics.level_samples import Sample, with_sampled_moments
+        from sojourn_ldqbd.followers import Followers, overtaking
         from sojourn_ldqbd.tagged import TaggedJob
 
+        queue = self.queue
+
+        @cache
+        def followers(missing: float) -> Followers | None:
+            if own is None or not (missing and queue.makes_wait and queue.servers > 1) or queue.speeds is None:
+                return None
+            return overtaking(self.blocks, own, missing, is_open=self.top is None)
+
         def follow(sample: Sample, missing: float = self.tol / 1e6) -> SparseChain:
-            return TaggedJob(self.blocks, sample, self.crowd, job_class, own, self.has_steady_pace, missing).chain(away)
+            job = TaggedJob(self.blocks, sample, self.crowd, job_class, own, self.has_steady_pace, followers(missing))
+            return job.chain(away)
 
         def build(missing: float) -> Cut:
             levels, above, below = self.finite_levels(missing)
             chain = follow(Sample.whole(levels), above / 10)
-            return Cut(AbsorptionTime(chain, self.tol, self.queue.cycles), above, below)
+            return Cut(AbsorptionTime(chain, self.tol, queue.cycles), above, below)
 
         whole = DeepeningTime(build, self.arith, self.tol)
-        is_alike = self.top is None and (self.queue.makes_wait or self.blocks.servers.phases == 1)
+        is_alike = self.top is None and (queue.makes_wait or self.blocks.servers.phases == 1)
         if not is_alike or (levels := self.levels(1).value).tail is None:
             return whole
-        return with_sampled_moments(whole, levels.at, follow, len(levels.vectors), self.blocks.max_up, self.tol)
+        base = len(levels.vectors) + (bound.reach if (bound := followers(self.tol / 1e6)) else 0)
+        return with_sampled_moments(whole, levels.at, follow, base, self.blocks.max_up, self.tol)
 
     def finite_levels(self, missing: float) -> Cut:
         """Levels without a tail and with all the phases of `blocks`."""

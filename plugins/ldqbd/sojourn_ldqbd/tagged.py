@@ -5,7 +5,6 @@ the jobs behind and the arrival phase. In service at a varying speed, a state ho
 phase, the phases of the others in service and the job's own.
 """
 
-import math
 from collections.abc import Iterator
 from functools import cache
 
@@ -16,9 +15,9 @@ from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.distributions import tail_sums
 from sojourn.numerics.level_samples import Sample
 from sojourn.numerics.linalg import kron
-from sojourn.numerics.markov import occupancy
 from sojourn.numerics.sparse_chain import END, ChainBuilder, SparseChain
 from sojourn.numerics.streams import Phases
+from sojourn_ldqbd.followers import Followers
 from sojourn_ldqbd.steady import Crowd
 
 
@@ -37,7 +36,7 @@ def places(blocks: RoomBlocks, job_class: int | None) -> Matrix:
 class TaggedJob:
     """`own` is the job's law, or None to stop when its wait ends. The top of `sample` acts as the capacity.
 
-    `missing` is the probability that the chain may get wrong.
+    `followers` bounds the jobs behind that matter where they can overtake it; without it all are counted.
     """
 
     def __init__(
@@ -48,7 +47,7 @@ class TaggedJob:
         job_class: int | None,
         own: Phases | None,
         has_steady_pace: bool,
-        missing: float,
+        followers: Followers | None,
     ) -> None:
         self.blocks, self.sample, self.crowd, self.job_class, self.own = blocks, sample, crowd, job_class, own
         self.queue, self.arith, self.builder = blocks.queue, blocks.arith, ChainBuilder(blocks.arith)
@@ -60,23 +59,14 @@ class TaggedJob:
         self.eye, self.begun, self.pace = cache(self.arith.eye), cache(self._begun), cache(blocks.pace)
         self.moves, self.ends = cache(blocks.servers.moves), cache(blocks.servers.ends)
         self.restarts, self.exits = cache(blocks.servers.restarts), cache(self._exits)
-        speeds = 1 if self.queue.speeds is None else len(self.queue.speeds)
-        # Jobs behind this many can no longer change the speed, unless they can leave before the tagged job.
-        self.most_behind = speeds - 1 if self.tracks else 0
-        if self.varies and self.servers > 1:
-            self.most_behind = min(max(speeds, self.servers) + self._most_overtaking(missing), self.top)
-        self.last = min(self.top, self.most_behind + 1)
+        # Jobs behind cannot leave before the tagged one, unless it is in service beside them.
+        speeds = len(self.queue.speeds) if self.tracks and self.queue.speeds is not None else 1
+        self.followers = (
+            (followers or Followers(self.top)) if self.varies and self.servers > 1 else Followers(speeds - 1)
+        )
+        self.last = min(self.top, self.followers.most + 1)
         self.serving: dict[int, int] = {}
         self._lines, self._line_states = dict[int, int](), 0
-
-    def _most_overtaking(self, missing: float) -> int:
-        """How many others may complete during the job's service, but for a chance of `missing`: Chernoff's bound."""
-        assert self.own is not None
-        if not (missing and self.queue.makes_wait):
-            return self.top
-        longest = float(occupancy(self.own.generator, self.own.exits, self.arith).sum(axis=1).max())
-        others = (self.servers - 1) * float(self.blocks.servers.law.exits.max())
-        return math.ceil(math.log(10 / missing) / math.log1p(0.9 / longest / others))
 
     def _begun(self, busy: int, more: int) -> Matrix:
         return self.blocks.begun(busy, more) if more else self.eye(self.blocks.servers.size(busy))
@@ -141,7 +131,7 @@ class TaggedJob:
         return self._lines[ahead] + fewer * self._line_states
 
     def _room_behind(self, ahead: int) -> int:
-        return min(self.most_behind, self.top - 1 - ahead)
+        return min(self.followers.enough(ahead - self.servers), self.top - 1 - ahead)
 
     def _lay_out(self, *, is_away: bool) -> dict[int, int]:
         """Adds the states of the wait, and gives those of the time away by the jobs present.
@@ -180,7 +170,8 @@ class TaggedJob:
             pace = self.pace(jobs)
             builder.link(here, here, pace, same_arrival, self.moves(servers))
             if ahead > servers:
-                builder.link(here, self._waiting(ahead - 1, behind), pace, same_arrival, self.restarts(servers))
+                still = self.followers.most if behind == self.followers.enough(ahead - servers) else behind
+                builder.link(here, self._waiting(ahead - 1, still), pace, same_arrival, self.restarts(servers))
             elif self.varies:
                 builder.link(
                     here, self.serving[min(jobs - 1, self.last)], pace, same_arrival, self.ends(servers), starting
