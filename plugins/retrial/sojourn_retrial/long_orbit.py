@@ -8,6 +8,7 @@ from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Matrix, Number, Vector
 from sojourn.numerics.distributions import Table
 from sojourn.numerics.lazy import lazy
+from sojourn.numerics.powers import powers
 from sojourn.numerics.quadrature import digits_of
 from sojourn_retrial.far import Fit
 
@@ -107,8 +108,12 @@ class LongCount(Table):
 
     def _about(self, centre: Number, order: int) -> Number:
         levels, weights = self.levels.summed(order)
-        groups = ((more, weights[:, self.added == more].sum(axis=1)) for more in np.unique(self.added).tolist())
-        return sum(masses @ (levels + (more - centre)) ** order for more, masses in groups)
+        inside = self.levels.phase @ self.added if centre else 0  # each part is centred, or their powers would cancel
+        own, added = (
+            powers(part, order + 1, self.arith)
+            for part in (levels - (centre - inside), self.arith.array(self.added) - inside)
+        )
+        return sum(math.comb(order, k) * part for k, part in enumerate((own * (added[::-1] @ weights.T)).sum(axis=1)))
 
     def moment(self, order: int) -> Number:
         return self._about(0, order)
