@@ -43,3 +43,15 @@ def test_every_entry_keeps_its_digits_with_rates_far_apart(seed):
         psi = first_returns(generator, rising, fine).psi
         assert residual(generator, psi) < 1e-50
     assert abs(found.psi / psi.astype(float) - 1).max() <= found.error < 1e-9
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_certain_return_to_one_state_costs_no_digits(seed):
+    """Its chance ties with the pivot, so LAPACK could exchange rows."""
+    rng = np.random.default_rng(seed)
+    rates = np.triu(10 ** rng.uniform(-1, 0, (6, 6)))
+    rates[:3, 4:], rates[3:, :3] = [1e-30, 1e-60], 0.02 * rng.random((3, 3))
+    fine = arithmetic("real:40")
+    with fine.active():
+        psi = first_returns(with_diagonal(fine.array(rates)), 3, fine).psi.astype(float)
+    assert first_returns(with_diagonal(rates), 3, DOUBLE).psi == pytest.approx(psi, rel=1e-12, abs=0)

@@ -4,7 +4,7 @@ import numpy as np
 
 from sojourn.errors import AccuracyError
 from sojourn.numerics.arith import Arith, Matrix, Number, Vector
-from sojourn.numerics.riccati import MAX_DOUBLINGS, conserved
+from sojourn.numerics.doubling import MAX_DOUBLINGS, conserved
 
 _UNCORRECTED = 4  # squarings in a row that may each double the error of the row sums
 _ENTRIES = 2**18
