@@ -11,8 +11,7 @@ import autograd
 import autograd.numpy as anp
 import numpy as np
 from autograd.extend import defvjp, primitive
-from mean_simulation import simulated
-from random_networks import USUAL, Style, open_network
+from random_networks import USUAL, Style, open_network, simulated
 
 import sojourn as sj
 from sojourn_decomposition import correction

@@ -10,8 +10,7 @@ import warnings
 
 import numpy as np
 from cpu_limit import OutOfTime, cpu_limit
-from mean_simulation import simulated
-from random_networks import cached, closed_network, open_network, two_exponentials
+from random_networks import cached, closed_network, open_network, simulated, two_exponentials
 
 import sojourn as sj
 

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+import sojourn as sj
+
 CACHE = Path(tempfile.gettempdir()) / "sojourn-network-accuracy"
 SHAPES = ("line", "tree", "acyclic", "rework", "mesh", "hub")
 LAWS = ("deterministic", "erlang", "uniform", "exponential", "hyper", "lognormal", "gamma")
@@ -195,3 +197,17 @@ def cached(label, model, compute):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(json.dumps(value))
     return json.loads(file.read_text())
+
+
+def simulate(model, visits_per_station, seed=0):
+    """By station and class the mean `jobs`, and by station their relative standard `error`."""
+    stations, length = model["stations"], {"jobs": visits_per_station * len(model["stations"])}
+    result = sj.solve(sj.from_dict(model), method="simulate", seed=seed, settings=length)
+    jobs = [[result.of(station, name).jobs.mean() for name in model["classes"]] for station in stations]
+    widths = [result.details["half_widths"][station, None]["jobs"] for station in stations]
+    return {"jobs": jobs, "error": (np.array(widths) / 1.96 / np.sum(jobs, axis=1)).tolist()}
+
+
+def simulated(model, visits_per_station, seed):
+    """`simulate`, kept on disk."""
+    return cached(f"means-{visits_per_station}", model, lambda: simulate(model, visits_per_station, seed))
