@@ -116,7 +116,7 @@ class Evolution:
         bits = min(last.bit_length(), 8, max(22 - self.order.bit_length(), 1))
         if self._is_small:
             ladder = Ladder(one_step(self.chain, self.rate), conserve)
-            bits = min(bits, 6)
+            bits = min(bits, max(last.bit_length() - 2, 6))
             block = ladder.table(self.chain.initial, 0, bits)
             for _ in range(0, last + 1, 2**bits):
                 yield block

@@ -62,7 +62,7 @@ class SparseChain(NamedTuple):
         if self.arith.native:
             from scipy.sparse import csr_array
 
-            step: Callable[[Vector], Vector] = csr_array((chances, (targets, sources))).dot
+            step: Callable[[Vector], Vector] = csr_array((chances, (targets, sources))).__matmul__
             return step
         order = np.argsort(targets)
         sources, chances, firsts = sources[order], chances[order], np.searchsorted(targets[order], states)
