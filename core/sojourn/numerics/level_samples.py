@@ -21,6 +21,7 @@ from sojourn.numerics.sparse_chain import ChainBuilder, SparseChain
 _FEW_LEVELS = 400  # up to here the whole chain is quicker
 _FARTHEST = 10**9
 _AT_ONCE = 1e200
+_SMALL_CLASS = 100  # states that can come back to each other
 _GRIDS = ((32, 2.0, 13), (44, 1.8, 15), (96, 1.5, 15), (256, 1.25, 15), (1024, 1.1, 15))
 """Ever finer: the levels before the first panel, the ratio of a panel's ends, and its nodes."""
 
@@ -101,26 +102,35 @@ def _reach(at: Callable[[Vector], Sequence[Vector]], base: int, order: int) -> i
     return 0
 
 
-def _moments(chain: SparseChain) -> Callable[[int], float]:
-    """By pivoted elimination, since rates have either sign."""
-    from scipy.sparse import csc_array
+def _solver(chain: SparseChain, chances: Vector) -> Callable[[Vector], Vector]:
+    """For (I - `chances`) x = a column, by pivoted elimination, since they have either sign."""
+    from scipy.sparse import csc_array, csgraph
     from scipy.sparse.linalg import splu
 
-    outflow, states = chain.outflow(), np.arange(len(chain.exits))
+    states = np.arange(order := len(chain.exits))
+    places = [order - 1 - np.concatenate([ends, states]) for ends in (chain.targets, chain.sources)]
+    system = csc_array((np.concatenate([-chances, np.ones(order)]), tuple(places)))
+    # A chain that mostly moves one way is nearly triangular as numbered, and any other order would fill it in.
+    classes = np.bincount(csgraph.connected_components(system, connection="strong")[1])
+    is_one_way = classes @ classes <= _SMALL_CLASS * order
+    factors = splu(system, "NATURAL" if is_one_way else "COLAMD", 0.01, relax=1, panel_size=1)
+    return lambda column: factors.solve(column[::-1], "T")[::-1]
+
+
+def _moments(chain: SparseChain) -> Callable[[int], float]:
+    outflow = chain.outflow()
     chances = chain.rates / outflow[chain.sources]
-    places = np.concatenate([chain.sources, states]), np.concatenate([chain.targets, states])
-    system = csc_array((np.concatenate([-chances, np.ones(len(states))]), places))
-    factors = splu(system, diag_pivot_thresh=0.01, relax=1, panel_size=1)  # wider supernodes would be mostly zeros
+    solve = _solver(chain, chances)
 
     @cache
     def by_state(order: int) -> Vector:
         if not order:
-            return np.ones(len(states))
+            return np.ones(len(outflow))
         rewards = order * by_state(order - 1)
-        found = factors.solve(rewards / outflow)
+        found = solve(rewards / outflow)
         # Rounded chances leak a little at each of millions of jumps. Differences do not, so they correct that.
-        gains = np.bincount(chain.sources, chances * (found[chain.targets] - found[chain.sources]), len(states))
-        return found + factors.solve(gains + (rewards - chain.exits * found) / outflow)
+        gains = np.bincount(chain.sources, chances * (found[chain.targets] - found[chain.sources]), len(found))
+        return found + solve(gains + (rewards - chain.exits * found) / outflow)
 
     return lambda order: float(chain.initial @ by_state(order))
 
