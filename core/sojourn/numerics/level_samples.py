@@ -21,7 +21,6 @@ from sojourn.numerics.sparse_chain import ChainBuilder, SparseChain
 _FEW_LEVELS = 400  # up to here the whole chain is quicker
 _FARTHEST = 10**9
 _AT_ONCE = 1e200
-_SMALL_CLASS = 100  # states that can come back to each other
 _GRIDS = ((32, 2.0, 13), (44, 1.8, 15), (96, 1.5, 15), (256, 1.25, 15), (1024, 1.1, 15))
 """Ever finer: the levels before the first panel, the ratio of a panel's ends, and its nodes."""
 
@@ -102,39 +101,6 @@ def _reach(at: Callable[[Vector], Sequence[Vector]], base: int, order: int) -> i
     return 0
 
 
-def _solver(chain: SparseChain, chances: Vector) -> Callable[[Vector], Vector]:
-    """For (I - `chances`) x = a column, by pivoted elimination, since they have either sign."""
-    from scipy.sparse import csc_array, csgraph
-    from scipy.sparse.linalg import splu
-
-    states = np.arange(order := len(chain.exits))
-    places = [order - 1 - np.concatenate([ends, states]) for ends in (chain.targets, chain.sources)]
-    system = csc_array((np.concatenate([-chances, np.ones(order)]), tuple(places)))
-    # A chain that mostly moves one way is nearly triangular as numbered, and any other order would fill it in.
-    classes = np.bincount(csgraph.connected_components(system, connection="strong")[1])
-    is_one_way = classes @ classes <= _SMALL_CLASS * order
-    factors = splu(system, "NATURAL" if is_one_way else "COLAMD", 0.01, relax=1, panel_size=1)
-    return lambda column: factors.solve(column[::-1], "T")[::-1]
-
-
-def _moments(chain: SparseChain) -> Callable[[int], float]:
-    outflow = chain.outflow()
-    chances = chain.rates / outflow[chain.sources]
-    solve = _solver(chain, chances)
-
-    @cache
-    def by_state(order: int) -> Vector:
-        if not order:
-            return np.ones(len(outflow))
-        rewards = order * by_state(order - 1)
-        found = solve(rewards / outflow)
-        # Rounded chances leak a little at each of millions of jumps. Differences do not, so they correct that.
-        gains = np.bincount(chain.sources, chances * (found[chain.targets] - found[chain.sources]), len(found))
-        return found + solve(gains + (rewards - chain.exits * found) / outflow)
-
-    return lambda order: float(chain.initial @ by_state(order))
-
-
 def with_sampled_moments(
     whole: Time,
     at: Callable[[Vector], Sequence[Vector]],
@@ -155,9 +121,11 @@ def with_sampled_moments(
 
     @cache
     def sampled(most: int, grid: int) -> Callable[[int], float]:
+        from sojourn.numerics.signed_chain import SignedElimination
+
         sample = _sample(at, base, reach(most), max_up, grid)
         is_whole = abs(np.concatenate(sample.vectors).sum() - 1) <= tol / 10
-        return _moments(follow(sample)) if is_whole else lambda _: math.nan
+        return SignedElimination(follow(sample)).moment if is_whole else lambda _: math.nan
 
     def moment(order: int) -> Number:
         most, coarse = 4 * math.ceil(order / 4), math.nan

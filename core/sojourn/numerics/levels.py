@@ -29,6 +29,7 @@ Row: TypeAlias = Mapping[int, Matrix]
 """The rates out of one level, by the jump in level. The diagonal of jump 0 is never read, so probabilities do too."""
 
 Factors: TypeAlias = dict[int, list[tuple[int, Matrix]]]
+Invert: TypeAlias = Callable[[Matrix, Vector, Arith], Matrix]
 
 
 class Tail(NamedTuple):
@@ -118,6 +119,7 @@ def stationary_levels(
     visits: Matrix | None = None,
     likely: int = 0,
     tol: float = 0.0,
+    invert: Invert = occupancy,
 ) -> Levels:
     """The stationary law of the chain with these rows, which jump up by at most `max_up` and down by any amount.
 
@@ -127,6 +129,7 @@ def stationary_levels(
     The rows are not changed, so the same matrices may serve many levels. `likely` is that of `stationary_near`, for
     the lowest level. Levels below one that never falls get probability 0.
     With a `tol`, a short chain may spend a sliver of it on speed; every row then needs a jump 0.
+    `invert` replaces `occupancy` where rates have either sign.
     """
     overshoots: dict[int, list[Matrix]] = {}
 
@@ -140,7 +143,7 @@ def stationary_levels(
     highest, whole = inner(top), None
     if tol and arith.native and top - bottom < short_chain.MAX_LEVELS and len(highest[0]) <= short_chain.MAX_PHASES:
         whole = short_chain.solved_whole([*map(inner, range(bottom, top)), highest], min(tol / 100, _SLIVER))
-    states, edges, error = whole or (*_censored(inner, highest, bottom, top, max_up, likely, arith), 0.0)
+    states, edges, error = whole or (*_censored(inner, highest, bottom, top, max_up, likely, invert, arith), 0.0)
     total, tail = row_sums(states), None
     if descent is not None:
         sources = {source - bottom: blocks for source, blocks in overshoots.items() if blocks}
@@ -153,7 +156,14 @@ def stationary_levels(
 
 
 def _censored(
-    row: Callable[[int], Row], highest: Row, bottom: int, top: int, max_up: int, likely: int, arith: Arith
+    row: Callable[[int], Row],
+    highest: Row,
+    bottom: int,
+    top: int,
+    max_up: int,
+    likely: int,
+    invert: Invert,
+    arith: Arith,
 ) -> tuple[Vector, list[int]]:
     """The probabilities in proportion, and where each level begins. A row is read only when it is needed."""
     pending, factors, read = {top: dict(highest)}, Factors(), top
@@ -165,7 +175,7 @@ def _censored(
         if level > bottom:
             if len(leaving) == (0 in leaving):
                 break  # nothing falls from here, so the lower levels are left for good
-            factors[level] = _censor(level, leaving, pending, arith)
+            factors[level] = _censor(level, leaving, pending, invert, arith)
     lowest = stationary_near(leaving[0], likely * (level == bottom), arith) if leaving else arith.ones(1)
     vectors = unwound(lowest, factors, level, top, arith)
     vectors[:0] = [arith.zeros(len(next(iter(row(lower).values())))) for lower in range(bottom, level)]
@@ -259,13 +269,13 @@ def _first_visits(row: Row, above: int, descent: Matrix) -> list[Matrix]:
 
 
 def _censor(
-    level: int, leaving: dict[int, Matrix], pending: dict[int, dict[int, Matrix]], arith: Arith
+    level: int, leaving: dict[int, Matrix], pending: dict[int, dict[int, Matrix]], invert: Invert, arith: Arith
 ) -> list[tuple[int, Matrix]]:
     """Removes the highest level. Gives, by source, the time spent in it per unit of time in the source."""
     local = leaving.pop(0, None)
     exits, *more = map(row_sums, leaving.values())
     exits = sum(more, exits)
-    times = occupancy(arith.eye(len(exits)) if local is None else local, exits, arith)
+    times = invert(arith.eye(len(exits)) if local is None else local, exits, arith)
     factors, multiply = [], product_at(len(exits))
     for source, blocks in pending.items():
         if (rise := level - source) in blocks:

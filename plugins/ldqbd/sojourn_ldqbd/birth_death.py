@@ -128,7 +128,7 @@ class BirthDeath(Levelled):
 
     def finite_levels(self, missing: float) -> Cut:
         """Where nobody waits, each job in service is in the equilibrium phase of its law, independently."""
-        cut = super().finite_levels(missing)
+        cut = self.unrolled(missing)
         servers, masses = self.blocks.servers, cut.value.vectors
         if servers.phases == 1:
             return cut

@@ -1,7 +1,8 @@
 """Stations solved level by level: their counts, and their times by following one job."""
 
 import math
-from functools import cache
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from sojourn.numerics.sparse_chain import SparseChain
 from sojourn.numerics.streams import Phases
 from sojourn.numerics.truncation import Cut, DeepeningTime
 from sojourn_ldqbd.steady import Steady
+
+if TYPE_CHECKING:
+    from sojourn_ldqbd.projector import Projector
 
 
 def beyond_servers(jobs: Count, servers: int) -> Count:
@@ -69,6 +73,17 @@ class Levelled(Steady):
     @lazy
     def blocks(self) -> RoomBlocks:
         return RoomBlocks(self.queue, self.arith, self.law)
+
+    @property
+    def has_mixes(self) -> bool:
+        """Whether ever more jobs can be in service in several phases, so that a `projector` pays."""
+        return self.arith.native and self.top is None and not self.queue.makes_wait and self.blocks.servers.phases > 1
+
+    @lazy
+    def projector(self) -> "Projector":
+        from sojourn_ldqbd.projector import Projector
+
+        return Projector(self.queue)
 
     @property
     def has_steady_pace(self) -> bool:
@@ -134,6 +149,11 @@ class Levelled(Steady):
             chain = follow(Sample.whole(levels), above / 10)
             return Cut(AbsorptionTime(chain, self.tol, queue.cycles), above, below)
 
+        if self.has_mixes:
+            from sojourn_ldqbd.shared_time import on_mixes
+
+            deepened = partial(on_mixes, self.projector, job_class, self.tol, self.unrolled, build)
+            return DeepeningTime(deepened, self.arith, self.tol)
         whole = DeepeningTime(build, self.arith, self.tol)
         is_alike = self.top is None and (queue.makes_wait or self.blocks.servers.phases == 1)
         if not is_alike or (levels := self.levels(1).value).tail is None:
@@ -143,6 +163,10 @@ class Levelled(Steady):
 
     def finite_levels(self, missing: float) -> Cut:
         """Levels without a tail and with all the phases of `blocks`."""
+        return self.unrolled(missing)
+
+    def unrolled(self, missing: float) -> Cut:
+        """`levels` without a tail."""
         cut = self.levels(missing)
         levels: Levels = cut.value
         if levels.tail is None:

@@ -1,6 +1,7 @@
 """Markovian arrivals and phase-type service: the level is the number of jobs, the phase a multiset."""
 
 import math
+from collections.abc import Callable
 from itertools import accumulate
 
 import numpy as np
@@ -47,7 +48,7 @@ class Phased(Levelled):
             assert isinstance(count, DeepeningCount)
             count.for_moments(2)
         self.cut = self._within(1)
-        self.error = max(moment_error(cut(1), 2) for _, cut in counts)
+        self.error += max(moment_error(cut(1), 2) for _, cut in counts)
         self._intermediates["dropped_mass"] = self.cut.above + self.cut.below
 
     def levels(self, missing: float) -> Cut:
@@ -61,7 +62,7 @@ class Phased(Levelled):
             blocks.servers.phases == 1 and (self.queue.discipline == "ps" or self.queue.speeds is not None)
         ):
             return Cut(self._with_tail())
-        return self._cut_off(missing)
+        return self.cut_off(missing, self._within.best, self.every_state, 8 if blocks.servers.phases == 1 else 2)
 
     def _with_tail(self) -> Levels:
         blocks, queue = self.blocks, self.queue
@@ -71,25 +72,27 @@ class Phased(Levelled):
         self._intermediates["drift"] = lambda: sum(self.rates) - queue.speed(top + 1, self.arith) / self.mean_work
         return found.levels
 
-    def _cut_off(self, missing: float) -> Cut:
-        """Every job is in service, so the levels never become alike. The cut acts as a capacity."""
+    def cut_off(self, missing: float, known: Cut | None, solve: Callable[[int], Levels], growth: int) -> Cut:
+        """Every job is in service, so the levels never become alike. `solve` takes a cut that acts as a capacity."""
         if self.arith.rational:
             self.arith.exp(self.arith.one)  # refuses
-        blocks, best = RoomBlocks(self.queue, self.arith, self.law), self._within.best
-        growth = 8 if blocks.servers.phases == 1 else 2
-        top = next_cut(best.value.masses(), missing, growth) if best else first_cut(self.queue)
-        while True:
-            seconds, needed = elimination(self.queue, top, blocks.servers.phases)
-            if needed > MAX_BYTES or seconds > MAX_SECONDS / (1 if self.arith.native else 5000):
-                raise AccuracyError(
-                    f"a probability of {missing:.0e} lies beyond {top:,} jobs, where a level has {blocks.size(top):,} "
-                    "states; loosen tol, or ask by name for method='ldqbd.pooled'"
-                )
-            blocks.top = top
-            levels = stationary_levels(blocks.rates, top, self.arith, max_up=blocks.max_up, tol=self.tol)
-            if (above := cut_mass(masses := levels.masses())) <= missing:
-                return Cut(levels, above)
+        top = len(known.value.vectors) - 1 if known else first_cut(self.queue)
+        if known and known.above > missing:
+            top = next_cut(known.value.masses(), missing, growth)
+        while (above := abs(cut_mass(masses := (levels := solve(top)).masses()))) > missing:
             top = next_cut(masses, missing, growth)
+        return Cut(levels, above)
+
+    def every_state(self, top: int) -> Levels:
+        blocks = RoomBlocks(self.queue, self.arith, self.law)
+        seconds, needed = elimination(self.queue, top, blocks.servers.phases)
+        if needed > MAX_BYTES or seconds > MAX_SECONDS / (1 if self.arith.native else 5000):
+            raise AccuracyError(
+                f"the cut must lie beyond {top:,} jobs, where a level has {blocks.size(top):,} states; "
+                "loosen tol, or ask by name for method='ldqbd.pooled'"
+            )
+        blocks.top = top
+        return stationary_levels(blocks.rates, top, self.arith, max_up=blocks.max_up, tol=self.tol)
 
     def _cut_jobs(self, missing: float) -> Cut:
         cut = self._within(missing)

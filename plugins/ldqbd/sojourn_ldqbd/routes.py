@@ -39,6 +39,10 @@ def _solved(queue: Queue, options: Options, plan: Plan) -> Steady:
             from sojourn_ldqbd.birth_death import BirthDeath
 
             return BirthDeath(queue, options)
+        case "phased" if options.arith.native and plan.phases > 1 and not (queue.makes_wait or queue.capacity):
+            from sojourn_ldqbd.shared import Shared
+
+            return Shared(queue, options)
         case "phased":
             from sojourn_ldqbd.phased import Phased
 
