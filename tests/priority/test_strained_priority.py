@@ -26,3 +26,17 @@ def test_interrupted_samples_on_a_grid_keep_every_atom(unit):
         brought[n] = rate * at / n * sized[1 : n + 1] @ brought[n - 1 :: -1]
     before, after = result.of(job_class="b").sojourn_time.cdf(np.array([at - 1e-6, at]) * unit)
     assert after - before == pytest.approx(0.4 * sized @ brought[::-1] / at, rel=1e-4)
+
+
+@pytest.mark.parametrize("first", [sj.Hyperexponential([0.8, 0.2], [1.6, 0.4]), sj.Deterministic(1)])
+def test_a_class_whose_tail_is_negligible_costs_the_total_no_precision(first):
+    """At the total's upper quantiles only the last class counts, and the first has no digits left in double."""
+    laws = {"a": first, "b": sj.Lognormal(-0.32, 0.8)}
+    queue = sj.Queue(dict.fromkeys(laws, sj.Poisson(0.49)), laws, discipline="priority", priorities=["a", "b"])
+    result = sj.solve(queue)
+    with result.limited(0, refine=False):
+        last = result.of(job_class="b").sojourn_time
+        assert result.sojourn_time.ppf([0.95, 0.99]) == pytest.approx(last.ppf([0.9, 0.98]), rel=1e-6)
+        assert result.sojourn_time.pdf(400) == pytest.approx(last.pdf(400) / 2, rel=1e-6)
+        with pytest.raises(sj.AccuracyError):
+            result.of(job_class="a").sojourn_time.sf(400)

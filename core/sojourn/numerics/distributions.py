@@ -8,10 +8,11 @@ A method raises `AccuracyError` where it cannot vouch for a value, and `Unavaila
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from sojourn.errors import NoMethodError
+from sojourn.errors import AccuracyError, NoMethodError
 from sojourn.numerics.arith import Arith, Number, Vector
 from sojourn.numerics.quantiles import count_quantiles, time_quantiles
 
@@ -47,6 +48,11 @@ class Variable(ABC):
     def cdf(self, x: Vector) -> Vector:
         """P(X ≤ x). Override it where small values can keep their digits."""
         return 1 - self.sf(x)
+
+    def beside(self, name: str, x: Vector, others: Callable[[Vector], Vector]) -> Vector:
+        """The `sf`, `pdf` or `pmf`, with only the digits that matter once `others` of the same points are added."""
+        values: Vector = getattr(self, name)(x)
+        return values
 
     @abstractmethod
     def quantile(self, below: Vector, above: Vector) -> Vector:
@@ -225,8 +231,25 @@ class _Mixture(Variable):
     def moment(self, order: int) -> Number:
         return self._mix(lambda part: part.moment(order))
 
+    def beside(self, name: str, x: Vector, others: Callable[[Vector], Vector] = np.zeros_like) -> Vector:
+        """A part whose tail has long been overtaken need not keep its own digits."""
+        total, sure, unsure = self.arith.zeros(len(x)), [], []
+        for weight, part in self.parts:
+            try:
+                total = total + weight * getattr(part, name)(x)
+                sure.append((weight, part))
+            except AccuracyError:
+                unsure.append((weight, part))
+
+        def rest(share: Number, points: Vector) -> Vector:
+            return sum((weight * getattr(part, name)(points) for weight, part in sure), others(points)) / share
+
+        for weight, part in unsure:
+            total = total + weight * part.beside(name, x, partial(rest, weight * len(unsure)))
+        return total
+
     def sf(self, x: Vector) -> Vector:
-        return self._mix(lambda part: part.sf(x))
+        return self.beside("sf", x)
 
     def cdf(self, x: Vector) -> Vector:
         return self._mix(lambda part: part.cdf(x))
@@ -234,7 +257,7 @@ class _Mixture(Variable):
 
 class _TimeMixture(_Mixture, Time):
     def pdf(self, x: Vector) -> Vector:
-        return self._mix(lambda part: part.pdf(x))
+        return self.beside("pdf", x)
 
     def atoms(self) -> Sequence[Number]:
         return [atom for _, part in self.parts if isinstance(part, Time) for atom in part.atoms()]
@@ -242,7 +265,7 @@ class _TimeMixture(_Mixture, Time):
 
 class _CountMixture(_Mixture, Count):
     def pmf(self, n: Vector) -> Vector:
-        return self._mix(lambda part: part.pmf(n))
+        return self.beside("pmf", n)
 
 
 def mixture(weights: Sequence[Number], parts: Sequence[Variable]) -> Variable:

@@ -1,8 +1,8 @@
 """Times and counts known by their transforms, in any arithmetic.
 
 A transform takes a vector of complex points (see `bromwich.Transform`). Many points or quantiles share its values.
-Every value is checked to 100 `tol`, relatively, and raises `AccuracyError` otherwise. The one exception: left of
-the mean, a cdf or density too small to register beside 1 is only right to that absolute size.
+Every value is checked to 100 `tol`, relatively, and raises `AccuracyError` otherwise. Left of the mean, a cdf or
+density too small to register beside 1 is only right to that absolute size; so is a value `beside` larger ones.
 """
 
 from collections.abc import Callable, Sequence
@@ -80,6 +80,7 @@ class _Inverted(Variable):
     _tail: Inverter
     _head: Inverter
     _has_more_zeros = False
+    _others: Callable[[Vector], Vector] | None = None
 
     def __init__(
         self, moment: Callable[[int], Number], arith: Arith, tol: float | None, at_zero: Number, positive: Number | None
@@ -104,6 +105,8 @@ class _Inverted(Variable):
         return self.arith.zeros(len(x))
 
     def _vouched(self, found: Estimate, x: Vector, floor: Any = 0) -> Vector:
+        if self._others:
+            floor = floor + 50 * self.tol * self._others(x)
         self._has_strayed |= self._is_searching and bool(_fails(found, self.tol, floor).any())
         values = found.values if self._is_searching else checked(found, x, self.tol, floor)
         return np.maximum(values, self.arith.zero)  # what passes the check is negative only within its error
@@ -139,6 +142,13 @@ class _Inverted(Variable):
 
     def cdf(self, x: Vector) -> Vector:
         return self._anywhere(x, self._cdf, lambda: self.at_zero, 1)
+
+    def beside(self, name: str, x: Vector, others: Callable[[Vector], Vector]) -> Vector:
+        self._others = others
+        try:
+            return super().beside(name, x, others)
+        finally:
+            self._others = None
 
     def _searched(self, search: Callable[[Vector, Vector], Vector], below: Vector, above: Vector) -> Vector:
         """Quantiles. The search may stray where the inversion fails, so only both sides of each answer are checked."""

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,9 @@ class _Deferred(Variable):
 
     def cdf(self, x: Vector) -> Vector:
         return self.built.cdf(x)
+
+    def beside(self, name: str, x: Vector, others: Callable[[Vector], Vector]) -> Vector:
+        return self.built.beside(name, x, others)
 
     def quantile(self, below: Vector, above: Vector) -> Vector:
         return self.built.quantile(below, above)
@@ -110,6 +114,10 @@ class ShiftedTime(Time):
 
     def variance(self) -> Number:
         return self.time.variance()
+
+    def beside(self, name: str, x: Vector, others: Callable[[Vector], Vector]) -> Vector:
+        later = partial(self.time.beside, name, others=lambda points: others(points + self.shift))
+        return self._read(later, int(name == "sf"), x)
 
     def _read(self, function: Callable[[Vector], Vector], before: Number, x: Vector) -> Vector:
         return np.where(x < self.shift, before, function(np.maximum(x - self.shift, self.arith.zero)))
