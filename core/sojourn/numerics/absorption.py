@@ -138,10 +138,11 @@ class AbsorptionTime(RelayedTime):
     def _band(self) -> tuple[int, int]:
         return self.chain.band()
 
-    def _projection(self, farthest: Number) -> Projection:
-        """A smaller shift favours the far tail, and leaves more of the near points to uniformization."""
-        scale = self.scale()
-        shift = _SHIFT / scale / (3 if farthest > _FAR * scale else 1)
+    def _shift(self, farthest: Number) -> float:
+        """A smaller one favours the far tail, and leaves more of the near points unsettled."""
+        return float(_SHIFT / self.scale() / (3 if farthest > _FAR * self.scale() else 1))
+
+    def _projection(self, shift: float) -> Projection:
         if shift not in self._projections:
             killed = Elimination(self.chain._replace(exits=self.chain.exits + shift))
             self._projections[shift] = Projection(self.chain, killed.accumulated, shift, self.tol)
@@ -173,11 +174,12 @@ class AbsorptionTime(RelayedTime):
         is_worth = seconds > projecting and (route not in self.__dict__ or route == "_uniformized")
         if not (self.arith.native and entries < MAX_ENTRIES / 4 and is_worth) or self._tones:
             return self._by_route(farthest, name, *points)
-        projection = self._projection(farthest)
+        projection = self._projection(self._shift(farthest))
         found, is_settled, reach = projection.read(name, points, lambda x: self._cheapest(x)[1] < projecting / 2)
         if (rest := ~is_settled).any():
-            farthest = min(farthest, reach[rest].max())
-            found[rest] = self._by_route(farthest, name, *(part[rest] for part in points))
+            nearer = min(farthest, reach[rest].max())
+            answer = self._answer if self._shift(nearer) != self._shift(farthest) else self._by_route
+            found[rest] = answer(nearer, name, *(part[rest] for part in points))
         return found
 
     def _by_route(self, farthest: Number, name: str, *points: Vector) -> Vector:

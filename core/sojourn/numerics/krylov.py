@@ -18,7 +18,7 @@ ORDERS = (24, 32, 42, 54, 68, 84)
 
 
 class Reading(NamedTuple):
-    """By point: the value, whether two orders agree on it well within `tol`, and a time that it does not lie beyond."""
+    """By point: the value, whether two orders agree on it to `tol`, and a time that it does not lie beyond."""
 
     values: Vector
     is_settled: Vector
@@ -52,7 +52,7 @@ class Projection:
     """`resolve` multiplies a column by (shift - T)⁻¹."""
 
     def __init__(self, chain: SparseChain, resolve: Callable[[Vector], Vector], shift: float, tol: float) -> None:
-        self.chain, self.resolve, self.shift, self.allowed = chain, resolve, shift, tol / 30
+        self.chain, self.resolve, self.shift, self.allowed = chain, resolve, shift, tol
         self.length = len(chain.exits) ** 0.5
         self.basis, self.hessenberg = np.zeros((ORDERS[-1] + 1, len(chain.exits))), np.zeros((ORDERS[-1] + 1,) * 2)
         self.basis[0], self.order = 1 / self.length, 0

@@ -65,7 +65,7 @@ class _Followed:
     def read(self, shift: float, name: str, points: Sequence[Vector]) -> Reading:
         if shift not in self._projections:
             killed = SignedElimination(self.chain._replace(exits=self.chain.exits + shift))
-            self._projections[shift] = Projection(self.chain, killed.accumulated, shift, 100 * self._tol)
+            self._projections[shift] = Projection(self.chain, killed.accumulated, shift, 3 * self._tol)
         return self._projections[shift].read(name, points, lambda _: False)
 
 
