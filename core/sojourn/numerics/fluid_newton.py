@@ -10,6 +10,20 @@ from sojourn.numerics.arith import DOUBLE, Matrix, SingularError, Vector
 from sojourn.numerics.workload import Fluid
 
 KEEP_JACOBIAN = 3e-3  # after a step this small, the old factors converge almost as fast as new ones
+_LONG_LAW = 12  # phases
+
+
+def _shifted_inverses(generator: Matrix, shifts: Vector) -> Matrix:
+    """(shift - generator)⁻¹. Long laws, and all fitted ones, are mostly triangular, which spares the factorisation."""
+    matrices = shifts[..., None, None] * np.eye(len(generator)) - generator
+    if len(generator) < _LONG_LAW or np.tril(generator, -1).any():
+        return DOUBLE.inv(matrices)
+    invert = lapack.ztrtri if matrices.dtype.kind == "c" else lapack.dtrtri
+    for matrix in matrices.reshape(-1, *generator.shape):
+        matrix.T[:], info = invert(matrix.T, lower=True, overwrite_c=True)
+        if info:
+            raise SingularError
+    return matrices
 
 
 class Resolvent:
@@ -17,7 +31,7 @@ class Resolvent:
 
     def __init__(self, fluid: Fluid, psi: Matrix, shifts: Vector) -> None:
         self.fluid, self.psi, self.to_up = fluid, psi.astype(shifts.dtype), fluid.to_up.astype(shifts.dtype)
-        self.services = [DOUBLE.inv(shifts[..., None, None] * np.eye(len(rates)) - rates) for rates in fluid.generators]
+        self.services = [_shifted_inverses(rates, shifts) for rates in fluid.generators]
         core, falling = np.eye(fluid.falling), fluid.falling
         for job, inverses, cut in zip(fluid.jobs, self.services, fluid.cuts, strict=True):
             starts = (job.service.start @ inverses).reshape(*psi.shape[:-2], -1, inverses.shape[-1])
