@@ -13,7 +13,8 @@ from sojourn.model import Deterministic, Queue
 from sojourn.numerics.arith import Arith, Number, Vector
 from sojourn.numerics.distributions import Time, TimeMoments
 from sojourn.numerics.lazy import lazy
-from sojourn.numerics.linalg import kron, kron_sum, taylor_terms
+from sojourn.numerics.linalg import kron, kron_sum, row_sums, taylor_terms
+from sojourn.numerics.markov import signed_occupancy
 from sojourn.numerics.streams import Phases
 from sojourn_m1ps import has_shape
 
@@ -84,8 +85,9 @@ class SharedTime(TimeMoments):
         orders = [law.order for law in laws]
         if not min(orders) or sum(orders) * self.law.order > _MAX_UNKNOWNS // (1 if arith.native else 10):
             return None
-        ladder = arith.solve_left(self._work.initial, -self._work.generator)
-        waiting = self._work.generator + self._work.exits[:, None] * ladder
-        initial, generator, _ = self.law.phase_form(arith)
-        remaining = kron(arith.ones(len(ladder)), arith.solve(-generator, arith.ones(len(initial))))
-        return kron(ladder, initial) @ arith.solve(-kron_sum(waiting, generator, arith), remaining)
+        work, (initial, generator, exits) = self._work, self.law.phase_form(arith)
+        ladder = work.initial @ signed_occupancy(work.generator, work.exits[:, None], arith)
+        waiting, ones = work.generator + work.exits[:, None] * ladder, arith.ones(len(ladder))
+        ends = kron(work.exits * self.idle, arith.ones(len(exits))) + kron(ones, exits)
+        times = signed_occupancy(kron_sum(waiting, generator, arith), ends[:, None], arith)
+        return kron(ladder, initial) @ times @ kron(ones, row_sums(self.law.phase_times(arith)))
