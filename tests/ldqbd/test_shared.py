@@ -69,3 +69,12 @@ def test_level_probabilities_are_by_multiset():
     levels = result.details["level_probabilities"]
     assert [len(level) for level in levels] == [2 * (n + 1) for n in range(result.details["last_level"] + 1)]
     assert levels[50].sum() == pytest.approx(result.jobs.pmf(50), rel=1e-6)
+
+
+def test_a_stiff_law_is_followed_by_its_multisets():
+    """On polynomials this tail is noisy in the fifth digit, and two degrees agree by chance."""
+    load = 0.7403101107035167
+    plain = sj.Queue(sj.Poisson(load), sj.Exponential(1), discipline="ps")
+    stiff = plain.replace(service=sj.Coxian([1.0000000008305567, 722406984.7354851], [0.6]))
+    tail = sj.solve(stiff, method="ldqbd").sojourn_time.sf(10)
+    assert tail == pytest.approx(sj.solve(plain).sojourn_time.sf(10), rel=1e-7)

@@ -8,6 +8,7 @@ from sojourn.numerics.arith import Vector
 from sojourn.numerics.sparse_chain import SparseChain
 
 _SMALL_CLASS = 100  # states that can come back to each other
+_FEW_JUMPS = 1000
 
 
 class SignedElimination:
@@ -30,17 +31,15 @@ class SignedElimination:
 
     def accumulated(self, rewards: Vector) -> Vector:
         """The mean times between states, times a column."""
-        return self._solved(rewards / self._paces)
+        chain, found = self.chain, self._solved(rewards / self._paces)
+        if abs(found).max() <= _FEW_JUMPS / self._paces.max() * abs(rewards).max():
+            return found
+        # Rounded chances leak a little at each of millions of jumps. Differences do not, so they correct that.
+        gains = np.bincount(chain.sources, self._chances * (found[chain.targets] - found[chain.sources]), len(found))
+        return found + self._solved(gains + (rewards - chain.exits * found) / self._paces)
 
     def moment(self, order: int) -> float:
         """Of the time until the end."""
-        chain = self.chain
         while len(self._columns) <= order:
-            rewards = len(self._columns) * self._columns[-1]
-            found = self.accumulated(rewards)
-            # Rounded chances leak a little at each of millions of jumps. Differences do not, so they correct that.
-            gains = np.bincount(
-                chain.sources, self._chances * (found[chain.targets] - found[chain.sources]), len(found)
-            )
-            self._columns.append(found + self._solved(gains + (rewards - chain.exits * found) / self._paces))
-        return float(chain.initial @ self._columns[order])
+            self._columns.append(len(self._columns) * self.accumulated(self._columns[-1]))
+        return float(self.chain.initial @ self._columns[order])

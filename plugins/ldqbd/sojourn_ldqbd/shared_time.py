@@ -6,11 +6,13 @@ from itertools import pairwise
 
 import numpy as np
 
+from sojourn.model import Queue
 from sojourn.numerics.arith import DOUBLE, Vector
 from sojourn.numerics.distributions import Time
 from sojourn.numerics.krylov import Projection, Reading
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.level_samples import Sample
+from sojourn.numerics.linalg import norm
 from sojourn.numerics.shapes import RelayedTime
 from sojourn.numerics.signed_chain import SignedElimination
 from sojourn.numerics.sparse_chain import SparseChain
@@ -24,6 +26,13 @@ _WORTH = 10  # times fewer states; each has many more moves
 _BODY, _NEAR, _FAR = 4, 1000, 1  # shifts over the mean, which suit these times
 
 
+def _is_stiff(queue: Queue, tol: float) -> bool:
+    """Signed rates leave noise in proportion to the quickest, and two noisy degrees could agree by chance."""
+    service, slowest = queue.services[0], 1 if queue.speeds is None else float(queue.speeds.min())
+    quickest = norm(queue.arrivals().d0) / slowest + norm(service.phase_form().generator)
+    return bool(quickest * norm(service.phase_times()) * DOUBLE.eps > tol / 100)
+
+
 def on_mixes(
     projector: Projector,
     job_class: int | None,
@@ -35,7 +44,7 @@ def on_mixes(
     """`levels` gives a cut of the station, and `whole` one of the time by all multisets."""
     found, above, below = levels(missing)
     top, degrees = len(found.vectors) - 1, projector.degrees(_FEWEST_TERMS)
-    if len(degrees) < 2 or projector.shrinks(degrees[0], top) < _WORTH:
+    if len(degrees) < 2 or projector.shrinks(degrees[0], top) < _WORTH or _is_stiff(projector.queue, tol):
         return whole(missing)
 
     def chain(degree: int) -> SparseChain:
