@@ -41,6 +41,7 @@ BY_LOAD: dict[str, Callable[[float], sj.Model]] = {
     "MMPP/M/1, sharing": lambda load: sj.Queue(bursty(load), ONE, discipline="ps"),
     "MMPP/M/2, sharing": lambda load: sj.Queue(bursty(2 * load), ONE, servers=2, discipline="ps"),
     "MMPP/M/1, speeds": lambda load: sj.Queue(bursty(2 * load), ONE, speeds=[1, 1.5, 1.8, 2]),
+    "MMPP/M/2, speeds": lambda load: sj.Queue(bursty(2 * load), ONE, servers=2, speeds=[1, 1.5, 1.8, 2]),
     "MMPP/PH/4": lambda load: sj.Queue(bursty(4 * load), MIXED, servers=4),
     "M/M/100": lambda load: sj.Queue(sj.Poisson(100 * load), ONE, servers=100),
     "two priorities": lambda load: ranked(bursty(load / 2), ERLANG),

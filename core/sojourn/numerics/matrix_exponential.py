@@ -15,6 +15,7 @@ from sojourn.numerics.linalg import (
     largest,
     least,
     norm,
+    off_diagonal,
     reciprocal_factorials,
     row_sums,
     taylor_terms,
@@ -22,6 +23,9 @@ from sojourn.numerics.linalg import (
 from sojourn.numerics.markov import occupancy
 from sojourn.numerics.powers import Ladder, powers
 from sojourn.numerics.quantiles import precision
+from sojourn.numerics.stacks import occupancies
+
+_STIFF = 100
 
 
 class MatrixExponentialTime(Time):
@@ -69,6 +73,19 @@ class MatrixExponentialTime(Time):
         while len(self._weighted) <= order:
             self._weighted.append(len(self._weighted) * self._weighted[-1].dot(self._occupancy))
         return self._weighted[order].dot(self.closing)
+
+    def remaining(self) -> Vector:
+        """By phase, the mean time that is left, times `closing`."""
+        return self._occupancy.dot(self.closing)
+
+    def discounted_times(self, s: Vector) -> Matrix:
+        """initial · (sI - generator)⁻¹ for each complex s. A plain solve would cost a stiff chain its digits."""
+        arith = self.arith
+        if self._is_chain and norm(self.generator) * norm(self._occupancy) > _STIFF:
+            moves, exits = off_diagonal(self.generator) * self.closing, self.exits + s[:, None] * self.closing
+            return (self.initial * self.closing) @ occupancies(moves, exits, arith)
+        shifted = s[:, None, None] * arith.eye(len(self.initial)) - self.generator.T
+        return arith.solve(shifted, self.initial[None, :, None])[:, :, 0]
 
     # The absorbing state is carried as a last phase, so that the cdf is a sum too.
     # A point is a whole number of steps, taken by the ladder, and a fraction, taken by a Taylor polynomial.

@@ -98,8 +98,8 @@ def _gamma(law: GammaTime, s: Vector) -> Spectrum:
 
 
 def _of_phases(law: MatrixExponentialTime, s: Vector) -> Spectrum:
-    arith, order = law.arith, len(law.initial)
-    columns = np.array([law.exits, law.closing, arith.solve(-law.generator, law.closing)]).T
+    order = len(law.initial)
+    columns = np.array([law.exits, law.closing, law.remaining()]).T
     if not np.tril(law.generator, -1).any():
         rows = np.empty((order, len(s)), dtype=s.dtype)
         for phase in range(order):
@@ -109,8 +109,7 @@ def _of_phases(law: MatrixExponentialTime, s: Vector) -> Spectrum:
         rows = rows.T
     else:
         parts = np.array_split(s, 1 + len(s) * order**2 // _ENTRIES)
-        shifted = (part[:, None, None] * arith.eye(order) - law.generator.T for part in parts if len(part))
-        rows = np.concatenate([arith.solve(stack, law.initial[None, :, None])[:, :, 0] for stack in shifted])
+        rows = np.concatenate([law.discounted_times(part) for part in parts if len(part)])
     value, tail, excess = (rows @ columns).T
     return Spectrum(value + law.at_zero, tail, excess, law.moment(1))
 
