@@ -15,8 +15,10 @@ from sojourn.numerics.batch_queue import BatchQueue
 from sojourn.numerics.distributions import Time
 from sojourn.numerics.inversion import InvertedTime
 from sojourn.numerics.lazy import lazy
+from sojourn.numerics.linalg import off_diagonal
 from sojourn.numerics.markov import occupancy
 from sojourn.numerics.shapes import RelayedTime
+from sojourn.numerics.stacks import is_stiff, occupancies
 from sojourn.numerics.tones import cycle_tones
 
 
@@ -28,11 +30,21 @@ class LongBatchTime(RelayedTime):
         self.closing, self.exits, self.at_zero = ages.ending(is_wait=is_wait)
         self._columns = [self.closing]
 
+    @lazy
+    def _times(self) -> Matrix:
+        """In each phase of one service."""
+        return occupancy(self.ages.service.d0, self.ages.service.d1.sum(axis=1), self.arith)
+
+    def _discounted_times(self, s: Vector) -> Matrix:
+        service = self.ages.service
+        if is_stiff(service.d0, self._times):
+            return occupancies(off_diagonal(service.d0), service.d1.sum(axis=1) + s[:, None], self.arith)
+        return self.arith.inv(s[:, None, None] * self.arith.eye(service.order) - service.d0)
+
     def _through_batch(self, columns: Matrix) -> Matrix:
         """(-M)⁻¹ `columns`."""
-        ages, service = self.ages, self.ages.service
-        times = occupancy(service.d0, service.d1.sum(axis=1), self.arith)
-        found, onward = ages.served(times, columns), times @ service.d1
+        ages = self.ages
+        found, onward = ages.served(self._times, columns), self._times @ ages.service.d1
         for left in range(1, found.shape[1]):
             found[:, left] += ages.served(onward, found[:, left - 1])
         return found
@@ -74,7 +86,7 @@ class LongBatchTime(RelayedTime):
         piece = 1 + 2**19 // (length * phases**2 + order**2)
         if len(s) > piece:
             return np.concatenate([self._transform(s[at : at + piece], column) for at in range(0, len(s), piece)])
-        powers = arith.inv(s[:, None, None] * arith.eye(phases) - service.d0)
+        powers = self._discounted_times(s)
         leap = service.d1 @ powers
         while powers.shape[1] < length * phases:
             powers = np.concatenate([powers, powers[:, : length * phases - powers.shape[1]] @ leap], axis=1)

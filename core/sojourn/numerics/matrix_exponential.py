@@ -23,9 +23,7 @@ from sojourn.numerics.linalg import (
 from sojourn.numerics.markov import occupancy
 from sojourn.numerics.powers import Ladder, powers
 from sojourn.numerics.quantiles import precision
-from sojourn.numerics.stacks import occupancies
-
-_STIFF = 100
+from sojourn.numerics.stacks import is_stiff, occupancies
 
 
 class MatrixExponentialTime(Time):
@@ -79,9 +77,9 @@ class MatrixExponentialTime(Time):
         return self._occupancy.dot(self.closing)
 
     def discounted_times(self, s: Vector) -> Matrix:
-        """initial · (sI - generator)⁻¹ for each complex s. A plain solve would cost a stiff chain its digits."""
+        """initial · (sI - generator)⁻¹ for each complex s."""
         arith = self.arith
-        if self._is_chain and norm(self.generator) * norm(self._occupancy) > _STIFF:
+        if self._is_chain and is_stiff(self.generator, self._occupancy):
             moves, exits = off_diagonal(self.generator) * self.closing, self.exits + s[:, None] * self.closing
             return (self.initial * self.closing) @ occupancies(moves, exits, arith)
         shifted = s[:, None, None] * arith.eye(len(self.initial)) - self.generator.T

@@ -8,7 +8,7 @@ from sojourn.numerics.arith import Vector
 from sojourn.numerics.sparse_chain import SparseChain
 
 _SMALL_CLASS = 100  # states that can come back to each other
-_FEW_JUMPS = 1000
+_FEW_JUMPS, _MOST_CORRECTIONS, _SETTLED = 1000, 8, 1e-13
 
 
 class SignedElimination:
@@ -30,13 +30,20 @@ class SignedElimination:
         return self._factors.solve(column[::-1], "T")[::-1]
 
     def accumulated(self, rewards: Vector) -> Vector:
-        """The mean times between states, times a column."""
+        """The mean times between states, times a column; NaN if the chain is too stiff."""
         chain, found = self.chain, self._solved(rewards / self._paces)
         if abs(found).max() <= _FEW_JUMPS / self._paces.max() * abs(rewards).max():
             return found
         # Rounded chances leak a little at each of millions of jumps. Differences do not, so they correct that.
-        gains = np.bincount(chain.sources, self._chances * (found[chain.targets] - found[chain.sources]), len(found))
-        return found + self._solved(gains + (rewards - chain.exits * found) / self._paces)
+        changes = []
+        for _ in range(_MOST_CORRECTIONS):
+            gains = self._chances * (found[chain.targets] - found[chain.sources])
+            left = np.bincount(chain.sources, gains, len(found)) + (rewards - chain.exits * found) / self._paces
+            found = found + (correction := self._solved(left))
+            changes.append(abs(correction).max() / abs(found).max())
+            if changes[0] * changes[-1] <= _SETTLED:  # each correction is about the first times the one before
+                return found
+        return found * np.nan
 
     def moment(self, order: int) -> float:
         """Of the time until the end."""

@@ -3,6 +3,14 @@
 import numpy as np
 
 from sojourn.numerics.arith import Arith, Matrix
+from sojourn.numerics.linalg import norm
+
+_STIFF = 100  # changes of state before the end
+
+
+def is_stiff(generator: Matrix, times: Matrix) -> bool:
+    """Whether a plain solve with this generator, whose occupancy is `times`, would lose digits that matter."""
+    return norm(generator) * norm(times) > _STIFF
 
 
 def occupancies(moves: Matrix, leaving: Matrix, arith: Arith) -> Matrix:

@@ -9,6 +9,7 @@ import numpy as np
 from sojourn.errors import AccuracyError
 from sojourn.model import Erlang, Exponential, Gamma, Hyperexponential, Law
 from sojourn.numerics.arith import DOUBLE
+from sojourn.numerics.markov import occupancy
 from sojourn.numerics.quadrature import quadrature
 
 _MAX_STEPS = 200
@@ -40,8 +41,8 @@ def _interrupted(law: Law, most: float) -> Callable[[float], float]:
         branches = law.branches()
         return lambda s: s * sum([chance / (rate + s) for chance, rate in branches])
     if law.order:
-        (initial, generator, _), eye, ones = law.phase_form(), DOUBLE.eye(law.order), DOUBLE.ones(law.order)
-        return lambda s: s * float(initial.dot(DOUBLE.solve(s * eye - generator, ones)))
+        initial, generator, exits = law.phase_form()
+        return lambda s: s * sum(initial.dot(occupancy(generator, exits + s, DOUBLE)).tolist())
     nodes, weights = quadrature(law.variable(), most)
     return lambda s: -float(weights.dot(np.expm1(nodes * -s)))
 
