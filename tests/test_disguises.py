@@ -1,5 +1,6 @@
 """A law whose phases swap 1e11 times in a service is exponential, and every method must say so."""
 
+import numpy as np
 import pytest
 
 import sojourn as sj
@@ -23,10 +24,27 @@ READINGS = {
     "long batches": lambda law: sj.solve(sj.Queue(LONG_BATCHES, law)).waiting_time.sf([100, 3000]),
     "sampled levels": lambda law: sj.solve(sj.Queue(sj.Poisson(1.97), law, speeds=[1, 2])).sojourn_time.var(),
     "retrial": lambda law: sj.solve(sj.Queue(sj.Poisson(0.6), law, retrial={"rate": 1})).jobs.sf([0, 12]),
-    "busy period": lambda law: sj.busy_period(sj.Queue(sj.Poisson(0.6), law)).sf([0.5, 9]),
 }
 
 
 @pytest.mark.parametrize("name", READINGS)
 def test_quick_swaps_of_phase_change_nothing(name):
     assert READINGS[name](SWAPPING) == pytest.approx(READINGS[name](sj.Exponential(SWAPPING.rate)), rel=1e-7)
+
+
+@pytest.mark.parametrize("pace", [1e9, 1e10, 1e11, 1e12])
+@pytest.mark.parametrize("load", [0.3, 0.45])
+def test_a_quick_phase_beside_the_service_changes_no_busy_period(pace, load):
+    generator = np.array([[-1.5, 0.75], [0.25, -1]])
+    plain = sj.PhaseType([1, 0], generator)
+    both = np.kron(generator, np.eye(2)) + np.kron(np.eye(2), pace * np.array([[-1, 1], [0.5, -0.5]]))
+    laws = sj.PhaseType([1, 0, 0, 0], both), plain
+    found, expected = (sj.busy_period(sj.Queue(sj.Poisson(load / plain.mean), law)).sf([0.5, 9]) for law in laws)
+    assert found == pytest.approx(expected, rel=1e-7)
+
+
+def test_a_quick_phase_beside_the_bursts_changes_no_shared_sojourn():
+    quick = 5 * PACE * np.array([[-1, 1], [0.5, -0.5]])
+    both = sj.MMPP(np.kron(BURSTS.generator, np.eye(2)) + np.kron(np.eye(2), quick), BURSTS.rates.repeat(2))
+    found, expected = (sj.solve(sj.Queue(arrival, sj.Exponential(1), discipline="ps")) for arrival in (both, BURSTS))
+    assert found.sojourn_time.sf([3, 30]) == pytest.approx(expected.sojourn_time.sf([3, 30]), rel=1e-6)

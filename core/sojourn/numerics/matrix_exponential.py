@@ -76,6 +76,12 @@ class MatrixExponentialTime(Time):
         """By phase, the mean time that is left, times `closing`."""
         return self._occupancy.dot(self.closing)
 
+    def slowest_rate(self) -> float:
+        """Of the generator's modes. Beside quick ones it keeps its digits only in the inverse."""
+        if self._is_chain and is_stiff(self.generator, self._occupancy):
+            return float(1 / abs(np.linalg.eigvals(self._occupancy.astype(float))).max())
+        return float(-np.linalg.eigvals(self.generator.astype(float)).real.max())
+
     def discounted_times(self, s: Vector) -> Matrix:
         """initial · (sI - generator)⁻¹ for each complex s."""
         arith = self.arith

@@ -167,7 +167,7 @@ def light_tail_rate(law: Time) -> float:
     if isinstance(law, GammaTime):
         return float(1 / law.unit)
     if isinstance(law, MatrixExponentialTime):
-        return float(-np.linalg.eigvals(law.generator.astype(float)).real.max())
+        return law.slowest_rate()
     if isinstance(law, WeibullTime):
         k = float(law.shape)
         return (

@@ -92,9 +92,18 @@ class Tagged:
         )
 
     @lazy
+    def stiffness(self) -> float:
+        """The factor by which rounding grows in a distribution, where some phases mix far more quickly than others."""
+        paces = np.sort(abs(np.linalg.eigvals(self._phases[2].astype(float))))
+        return float(paces[-1] / max(paces[1], DOUBLE.eps * paces[-1])) if len(paces) > 2 else 1.0
+
+    @lazy
     def for_shapes(self) -> "Tagged":
         """The same in double precision where that is enough for a distribution's values, which get 100 `tol`."""
-        if self.arith.native or not DOUBLE.eps * float(self.total.sum(axis=1).max()) < 4 * self.tol:
+        if self.arith.eps * self.stiffness > 100 * self.tol:
+            raise AccuracyError("the arrival phases differ too much in pace for this precision; try arith='real:30'")
+        rounding = DOUBLE.eps * max(float(self.total.sum(axis=1).max()), self.stiffness / 25)
+        if self.arith.native or not rounding < 4 * self.tol:
             return self
         arrivals = Stream(DOUBLE.array(self.arrivals.d0), [[DOUBLE.array(self.arrivals.d1)]], DOUBLE)
         empty, r, total = map(DOUBLE.array, (self.empty, self.r, self.total))
