@@ -1,4 +1,4 @@
-"""A law whose phases swap 1e11 times in a service is exponential, and every method must say so."""
+"""Extra phases that swap 1e11 times in a service change nothing, and every method must say so."""
 
 import numpy as np
 import pytest
