@@ -79,9 +79,11 @@ class Phased(Levelled):
         top = len(known.value.vectors) - 1 if known else first_cut(self.queue)
         if known and known.above > missing:
             top = next_cut(known.value.masses(), missing, growth)
-        while (above := abs(cut_mass(masses := (levels := solve(top)).masses()))) > missing:
+        while True:
+            levels = solve(top)
+            if (above := abs(cut_mass(masses := levels.masses()))) <= missing:
+                return Cut(levels, above)
             top = next_cut(masses, missing, growth)
-        return Cut(levels, above)
 
     def every_state(self, top: int) -> Levels:
         blocks = RoomBlocks(self.queue, self.arith, self.law)
