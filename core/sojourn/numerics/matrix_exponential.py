@@ -67,6 +67,10 @@ class MatrixExponentialTime(Time):
             return self.arith.inv(-self.generator)
         return self.closing[:, None] * occupancy(self.generator * self.closing, self.exits, self.arith)
 
+    @lazy
+    def _is_stiff(self) -> bool:
+        return self._is_chain and is_stiff(self.generator, self._occupancy)
+
     def moment(self, order: int) -> Number:
         while len(self._weighted) <= order:
             self._weighted.append(len(self._weighted) * self._weighted[-1].dot(self._occupancy))
@@ -78,14 +82,14 @@ class MatrixExponentialTime(Time):
 
     def slowest_rate(self) -> float:
         """Of the generator's modes. Beside quick ones it keeps its digits only in the inverse."""
-        if self._is_chain and is_stiff(self.generator, self._occupancy):
+        if self._is_stiff:
             return float(1 / abs(np.linalg.eigvals(self._occupancy.astype(float))).max())
         return float(-np.linalg.eigvals(self.generator.astype(float)).real.max())
 
     def discounted_times(self, s: Vector) -> Matrix:
         """initial · (sI - generator)⁻¹ for each complex s."""
         arith = self.arith
-        if self._is_chain and is_stiff(self.generator, self._occupancy):
+        if self._is_stiff:
             moves, exits = off_diagonal(self.generator) * self.closing, self.exits + s[:, None] * self.closing
             return (self.initial * self.closing) @ occupancies(moves, exits, arith)
         shifted = s[:, None, None] * arith.eye(len(self.initial)) - self.generator.T
