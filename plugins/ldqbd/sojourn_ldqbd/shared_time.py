@@ -103,12 +103,17 @@ class _Agreed(RelayedTime):
             found[todo[agrees]], todo = fine.values[agrees], todo[fine.is_settled & ~agrees]
         return found
 
+    def _by_whole(self, function: str, points: Sequence[Vector]) -> Vector:
+        return getattr(self.whole(), function)(*points)
+
     def relay(self, function: str, *points: Vector) -> Vector:
+        if self.ripples:
+            return self._by_whole(function, points)
         mean, found = self.by_degree[0].elimination.moment(1), np.full(len(points[0]), np.nan)
         is_near = points[0] < (0.5 if function == "quantile" else mean)
-        for shift, suits in () if self.ripples else ((_BODY, True), (_NEAR, is_near), (_FAR, ~is_near)):
+        for shift, suits in (_BODY, True), (_NEAR, is_near), (_FAR, ~is_near):
             rest = np.isnan(found) & suits
             found[rest] = self._settled(shift / mean, function, [part[rest] for part in points])
         if (rest := np.isnan(found)).any():
-            found[rest] = getattr(self.whole(), function)(*(part[rest] for part in points))
+            found[rest] = self._by_whole(function, [part[rest] for part in points])
         return found
