@@ -10,7 +10,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from sojourn.numerics.arith import DOUBLE, Matrix, Number, Vector
+from sojourn.numerics.arith import DOUBLE, Matrix, Number
 from sojourn.numerics.linalg import expm, kron, kron_sum, norm, row_sums
 from sojourn.numerics.multiset import Servers, multiset_count
 from sojourn.numerics.streams import Phases
@@ -92,9 +92,6 @@ class Mixes(Servers):
             parts = self._ending, self._ageing, self._joining, np.eye(len(self._ending))
             self._kept[shape] = [_of_unit_mass(part[: shape[0], : shape[1]]) for part in parts]
         return self._kept[shape]
-
-    def exits(self, busy: int) -> Vector:
-        return row_sums(self.ends(busy))
 
     def moves(self, busy: int, beside: Matrix | None = None, pace: Number = 1) -> Matrix:
         ending, ageing, _, _ = self._parts(busy, busy)

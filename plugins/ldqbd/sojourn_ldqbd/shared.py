@@ -4,7 +4,6 @@ from functools import partial
 
 import numpy as np
 
-from sojourn.numerics.arith import Vector
 from sojourn.numerics.lazy import lazy
 from sojourn.numerics.levels import Levels
 from sojourn.numerics.truncation import Cut, Deepest
@@ -13,10 +12,6 @@ from sojourn_ldqbd.phased import Phased
 
 _FEWEST_TERMS = 11
 _WORTH = 4  # times fewer states; it takes a few degrees to find the right one
-
-
-def _padded(masses: Vector, length: int) -> Vector:
-    return np.append(masses, np.zeros(length - len(masses)))
 
 
 class Shared(Phased):
@@ -53,8 +48,9 @@ class Shared(Phased):
 
     def _checked(self, coarse: Cut, fine: Cut) -> tuple[Cut, float]:
         """`fine`, where what differs by more than a part of `tol` counts as missing; and the error of its moments."""
-        length = max(len(cut.value.vectors) for cut in (coarse, fine))
-        rough, masses = (_padded(cut.value.masses(), length) for cut in (coarse, fine))
+        both = coarse.value.masses(), fine.value.masses()
+        length = max(map(len, both))
+        rough, masses = (np.pad(part, (0, length - len(part))) for part in both)
         gaps, mode, weights = abs(masses - rough), masses.argmax(), 1 + np.arange(length) ** 2
         tolerated = np.minimum(gaps, self.tol / 4 * abs(masses))
         below, above = (float(part.sum()) for part in np.split(gaps - tolerated, [mode]))
