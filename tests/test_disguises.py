@@ -32,6 +32,16 @@ def test_quick_swaps_of_phase_change_nothing(name):
     assert READINGS[name](SWAPPING) == pytest.approx(READINGS[name](sj.Exponential(SWAPPING.rate)), rel=1e-7)
 
 
+def test_quick_swaps_change_no_moment_under_speeds_on_two_servers():
+    law = sj.PhaseType([0.5, 0.5], [[-107422547742.0451, 107422547740.73363], [322267643222.2009, -322267643222.2665]])
+    speeds = [0.3043091082026742, 1.8778423791550392, 2.2823693016476803, 2.8895153870504005]
+    found, expected = (
+        sj.solve(sj.Queue(sj.Poisson(2.802829925438888), service, servers=2, speeds=speeds)).sojourn_time.moment(2)
+        for service in (law, sj.Exponential(law.rate))
+    )
+    assert found == pytest.approx(expected, rel=1e-8)
+
+
 @pytest.mark.parametrize("pace", [1e9, 1e10, 1e11, 1e12])
 @pytest.mark.parametrize("load", [0.3, 0.45])
 def test_a_quick_phase_beside_the_service_changes_no_busy_period(pace, load):

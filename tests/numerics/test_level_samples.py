@@ -7,6 +7,7 @@ import pytest
 
 import sojourn as sj
 from random_models import batched, markovian
+from sojourn_ldqbd.phased import Phased
 
 HEAVY = pytest.mark.parametrize("load", [0.99, 0.9999])
 
@@ -45,8 +46,6 @@ def test_far_followers_are_not_counted_in_an_open_queue(law):
 
 
 def test_followers_in_heavy_load_keep_littles_law():
-    from sojourn_ldqbd.phased import Phased
-
     queue = sj.Queue(markovian(np.random.default_rng(2), 2, 2.97), sj.Exponential(1), servers=2, speeds=[0.1, 0.3, 3])
     followed = Phased(queue, sj.Options()).sojourn(None)
     assert followed.moment(1) == pytest.approx(sj.solve(queue).jobs.mean() / 2.97, rel=1e-9)
